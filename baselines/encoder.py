@@ -1,0 +1,69 @@
+"""The one contract between a model and everything that evaluates it."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from baselines.errors import UserError
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Span = tuple[int, int]
+Sentences = Sequence[Sequence[str]]
+Spans = Sequence[Sequence[Span]]
+
+
+class PhraseEncoder(ABC):
+    """Turns spans of words into vectors. A subclass needs `dim` and `encode`; the rest is optional.
+
+    An encoder that can parse may add `trees(sentences)`, which gives each sentence's n-1 binary brackets.
+
+    Attributes:
+        dim: the width of a vector.
+        fingerprint: text that changes whenever the vectors would (weights, settings, algorithm), and is
+            the same on every machine. Results and cached vectors are stored under it.
+        about: facts for the report, such as `revision`, `word_vectors` or `trained_on`.
+        cheap: whether vectors are quicker to compute again than to keep on disk.
+    """
+
+    dim: int
+    fingerprint: str = ""
+    about: dict[str, str] = {}
+    cheap: bool = False
+
+    @abstractmethod
+    def encode(self, sentences: Sentences, spans: Spans) -> Tensor:
+        """One vector for each span, in the order given.
+
+        Args:
+            sentences: lists of words.
+            spans: for each sentence, its half-open (start, end) word offsets.
+
+        Returns:
+            A float32 tensor (total spans, dim).
+        """
+
+    def blocks(self) -> Sequence[PhraseEncoder]:
+        """Encoders whose vectors, side by side, are this one's.
+
+        A sweep computes blocks of equal `fingerprint` once for all the variants that hold them.
+        """
+        return [self]
+
+
+def check_spans(sentences: Sentences, spans: Spans) -> None:
+    """Raise a `UserError` unless there is a list of spans for each sentence, all of them inside it."""
+    if len(sentences) != len(spans):
+        raise UserError(f"{len(sentences)} sentences, but {len(spans)} lists of spans")
+    for number, (words, own) in enumerate(zip(sentences, spans, strict=True)):
+        if isinstance(words, str):
+            raise UserError(f"sentence {number} is a string; give a list of words")
+        for start, end in own:
+            if not 0 <= start < end <= len(words):
+                raise UserError(
+                    f"span ({start}, {end}) does not fit sentence {number}, which has {len(words)} words; "
+                    "spans are half-open word offsets"
+                )

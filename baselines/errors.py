@@ -1,0 +1,37 @@
+"""Errors whose message is written for the user, so that commands print them without a traceback."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class UserError(ValueError):
+    """A mistake that the user can mend: a bad name, file or flag."""
+
+
+class Unavailable(UserError):
+    """Something that cannot be had here, such as weights that do not download.
+
+    A sweep turns it into a `not run: <reason>` row and prints the remedy at its end.
+    """
+
+    def __init__(self, reason: str, remedy: str = "") -> None:
+        super().__init__(reason, remedy)
+        self.reason = reason
+        self.remedy = remedy
+
+    def __str__(self) -> str:
+        return f"{self.reason}. {self.remedy}" if self.remedy else self.reason
+
+
+def unknown_name(kind: str, name: str, known: Iterable[str]) -> UserError:
+    """The error for a mistyped name, with its near misses.
+
+    >>> print(unknown_name("pooling", "maks", ["max", "avg"]))
+    unknown pooling 'maks'. Did you mean max? Choose from: max, avg
+    """
+    choices = list(known)
+    near = get_close_matches(name.lower(), choices, n=3, cutoff=0.55)
+    hint = f" Did you mean {' or '.join(near)}?" if near else ""
+    return UserError(f"unknown {kind} {name!r}.{hint} Choose from: {', '.join(choices)}")

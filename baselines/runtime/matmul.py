@@ -1,0 +1,80 @@
+"""Matrix products at the processor's full speed.
+
+torch sends float32 products on x86 to MKL, which leaves AVX-512 unused on AMD processors. oneDNN, which
+ships in the same wheel, is more than twice as fast there and as exact.
+"""
+
+from __future__ import annotations
+
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+
+import torch
+from torch import Tensor
+
+# Below this many multiplications, oneDNN's set-up costs more than it saves.
+_SMALLEST_FOR_ONEDNN = 1 << 21
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`x @ weight.T + bias`, as `torch.nn.functional.linear`.
+
+    Args:
+        x: (..., inputs).
+        weight: (outputs, inputs); a transposed view costs no copy.
+        bias: (outputs,).
+
+    Returns:
+        (..., outputs). Products that autograd must follow take torch's ordinary route.
+    """
+    tracked = torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in (x, weight, bias))
+    if (
+        not tracked
+        and x.device.type == "cpu"
+        and x.dtype == weight.dtype == torch.float32
+        and x.numel() * weight.shape[0] >= _SMALLEST_FOR_ONEDNN
+        and _onednn_applies()
+    ):
+        if not (weight.is_contiguous() or weight.T.is_contiguous()):
+            weight = weight.contiguous()
+        return _onednn_linear(x, weight, None if bias is None else bias.contiguous())
+    return torch.nn.functional.linear(x, weight, bias)
+
+
+def matmul(a: Tensor, b: Tensor) -> Tensor:
+    """`a @ b` for `a` (..., n) and `b` (n, m)."""
+    return linear(a, b.T)
+
+
+@contextmanager
+def arithmetic(precision: str) -> Iterator[None]:
+    """Let float32 products inside the block round their inputs to `tf32` or `bfloat16`.
+
+    Tensors stay float32. Hardware without the format computes in float32; CUDA uses TF32 for both.
+    """
+    before = torch.get_float32_matmul_precision()
+    torch.set_float32_matmul_precision(
+        {"float32": "highest", "tf32": "high", "bfloat16": "medium"}[precision]
+    )
+    try:
+        yield
+    finally:
+        torch.set_float32_matmul_precision(before)
+
+
+def _onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+
+
+@cache
+def _onednn_applies() -> bool:
+    """The operator is not public, so it is used only where it exists and gives the right answer."""
+    if platform.machine().lower() not in ("x86_64", "amd64") or not torch.backends.mkldnn.is_available():
+        return False
+    x = torch.arange(12.0, device="cpu").view(3, 4)
+    try:
+        return torch.equal(_onednn_linear(x.T, x.T, None), x.T @ x)
+    except (AttributeError, RuntimeError):
+        return False

@@ -1,0 +1,75 @@
+"""Runs a command: parses its flags, and turns a user's mistake into a short message and exit status 2."""
+
+from __future__ import annotations
+
+import argparse
+import errno
+import io
+import logging
+import os
+import sys
+from collections.abc import Callable, Sequence
+
+from baselines.errors import UserError
+
+PACKAGES = ("baselines", "diora_model", "probing")
+
+
+def launch(
+    description: str | None,
+    add_arguments: Callable[[argparse.ArgumentParser], None],
+    run: Callable[[argparse.Namespace], int | None],
+    argv: Sequence[str] | None = None,
+    prog: str | None = None,
+) -> int:
+    """Parse `argv`, call `run`, and return the exit status."""
+    parser = argparse.ArgumentParser(
+        prog=prog, description=description, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    add_arguments(parser)
+    args = parser.parse_args(argv)
+    _set_up_output()
+    try:
+        status = run(args) or 0
+        sys.stdout.flush()
+        return status
+    except UserError as error:
+        return _fail(str(error))
+    except BrokenPipeError:
+        # The reader, such as `head`, has had enough. Python would complain once more at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except OSError as error:
+        where = f"{error.filename}: " if error.filename else ""
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            return _fail(f"{where}the disk is full. Finished results are whole; make room and run again")
+        return _fail(f"{where}{error.strerror or error}")
+    except KeyboardInterrupt:
+        print("\ninterrupted", file=sys.stderr)
+        return 130
+
+
+def _fail(message: str) -> int:
+    print(f"error: {message}", file=sys.stderr)
+    return 2
+
+
+class _StandardError(logging.Handler):
+    """Prints our own log lines above any progress bar."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        from tqdm import tqdm
+
+        prefix = "warning: " if record.levelno >= logging.WARNING else ""
+        tqdm.write(prefix + record.getMessage(), file=sys.stderr)
+
+
+def _set_up_output() -> None:
+    """Write UTF-8 in any locale, and show what our packages log."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    for package in PACKAGES:
+        logger = logging.getLogger(package)
+        logger.setLevel(logging.INFO)
+        logger.handlers = [_StandardError()]

@@ -1,0 +1,1 @@
+"""Stored evaluations: the truth of which every table is a view."""
