@@ -1,5 +1,7 @@
 """Phrase vectors from BERT and ELMo, behind one interface. Importing this package does not import torch."""
 
+from baselines.catalogue import Variant, variants
 from baselines.encoder import PhraseEncoder
+from baselines.loading import load
 
-__all__ = ["PhraseEncoder"]
+__all__ = ["PhraseEncoder", "Variant", "load", "variants"]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 from baselines.errors import UserError
 
@@ -14,6 +14,16 @@ if TYPE_CHECKING:
 Span = tuple[int, int]
 Sentences = Sequence[Sequence[str]]
 Spans = Sequence[Sequence[Span]]
+
+
+class Storage(Protocol):
+    """Work on a text that is kept on disk for all the encoders that share it."""
+
+    def disk_needed(self, sentences: Sentences) -> int:
+        """Bytes that `fill` would add; 0 if the work is done."""
+
+    def fill(self, sentences: Sentences) -> None:
+        """Do the work for these sentences."""
 
 
 class PhraseEncoder(ABC):
@@ -52,6 +62,10 @@ class PhraseEncoder(ABC):
         A sweep computes blocks of equal `fingerprint` once for all the variants that hold them.
         """
         return [self]
+
+    def storage(self) -> Storage | None:
+        """What this encoder keeps on disk, if anything, so that a sweep can check for room and fill it first."""
+        return None
 
 
 def check_spans(sentences: Sentences, spans: Spans) -> None:

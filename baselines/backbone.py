@@ -1,0 +1,144 @@
+"""A model that gives layers of vectors, and the cache that lets one pass over a text serve every variant."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from filelock import FileLock
+from torch import Tensor
+
+from baselines.encoder import Sentences
+from baselines.runtime.devices import resolve_device
+from baselines.runtime.files import cache_root, digest
+from baselines.runtime.settings import Runtime
+from baselines.runtime.tensor_files import read_tensors, write_tensors
+
+
+@dataclass(frozen=True)
+class States:
+    """Vectors for a list of sentences, laid end to end.
+
+    Attributes:
+        layers: for each layer, (rows, width).
+        words: (words, 2), the half-open rows of each word.
+        ends: (sentences, 2), each sentence's first and last row: its [CLS] and [SEP], where it has them.
+    """
+
+    layers: dict[int, Tensor]
+    words: Tensor
+    ends: Tensor
+
+    @classmethod
+    def of_words(cls, layers: dict[int, Tensor], sentences: Sentences) -> States:
+        """States with one row for each word."""
+        some = next(iter(layers.values()))
+        rows = torch.arange(len(some), device=some.device)
+        lengths = torch.tensor([len(words) for words in sentences], device=some.device)
+        last = lengths.cumsum(0)
+        return cls(layers, torch.stack([rows, rows + 1], 1), torch.stack([last - lengths, last - 1], 1))
+
+
+class Backbone(ABC):
+    """A subclass sets the attributes and implements `compute`.
+
+    Args:
+        store: keep states on disk, in half precision. Otherwise only the latest are kept, in memory, exactly.
+
+    Attributes:
+        identity: a hash of the weights and of the code's version.
+        has_ends: whether sentences have [CLS] and [SEP] vectors.
+    """
+
+    identity: str
+    width: int
+    layers: tuple[int, ...]
+    has_ends: bool = False
+    about: dict[str, str] = {}
+
+    def __init__(self, runtime: Runtime, store: bool = False) -> None:
+        self.runtime = runtime
+        self.device = resolve_device(runtime.device)
+        self._store = store
+        self._latest: tuple[str, States] | None = None
+
+    @abstractmethod
+    def compute(self, sentences: Sentences) -> States:
+        """Run the model: all layers, in float32, on `self.device`."""
+
+    def rows(self, sentences: Sentences) -> int:
+        """How many rows `compute` would give."""
+        return sum(map(len, sentences))
+
+    @property
+    def fingerprint(self) -> str:
+        """A hash of all that decides the states."""
+        return digest(self.identity, self.runtime.precision, self._store)
+
+    def disk_needed(self, sentences: Sentences) -> int:
+        """Bytes that asking for these sentences would add to the cache."""
+        if not self._store or self._path(_text_key(sentences)).exists():
+            return 0
+        return 2 * self.rows(sentences) * len(self.layers) * self.width
+
+    def fill(self, sentences: Sentences) -> None:
+        """Compute and keep the states of these sentences."""
+        self.states(sentences, self.layers[0])
+
+    def states(self, sentences: Sentences, layer: int) -> States:
+        """States that hold `layer`, in float32 on `self.device`, computed only if they are not kept."""
+        text = _text_key(sentences)
+        if self._latest is None or self._latest[0] != text or layer not in self._latest[1].layers:
+            self._latest = None
+            fresh = (
+                self._stored(sentences, self._path(text), layer) if self._store else self.compute(sentences)
+            )
+            self._latest = text, fresh
+        return self._latest[1]
+
+    def _path(self, text: str) -> Path:
+        return cache_root(self.runtime.cache_dir) / "states" / self.fingerprint / f"{text}.safetensors"
+
+    def _stored(self, sentences: Sentences, path: Path, layer: int) -> States:
+        names = (str(layer), "words", "ends")
+        if (found := read_tensors(path, names)) is None:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with FileLock(path.with_suffix(".lock")):
+                if (found := read_tensors(path, names)) is None:
+                    states = self.compute(sentences)
+                    found = {str(number): _halved(states.layers.pop(number)) for number in self.layers}
+                    found.update(words=states.words, ends=states.ends)
+                    write_tensors(path, found)
+        vectors, words, ends = (found[name].to(self.device) for name in names)
+        return States({layer: vectors.float()}, words, ends)
+
+
+class WordBackbone(Backbone):
+    """Context-free word vectors, as layer 0."""
+
+    layers = (0,)
+
+    def __init__(
+        self, vectors: Callable[[list[str]], Tensor], width: int, identity: str, runtime: Runtime
+    ) -> None:
+        super().__init__(runtime)
+        self._vectors = vectors
+        self.width = width
+        self.identity = identity
+
+    def compute(self, sentences: Sentences) -> States:
+        vectors = self._vectors([word for words in sentences for word in words])
+        return States.of_words({0: vectors.to(self.device)}, sentences)
+
+
+def _text_key(sentences: Sentences) -> str:
+    return digest([list(words) for words in sentences])
+
+
+def _halved(vectors: Tensor) -> Tensor:
+    """`vectors` in float16, unless they would overflow it, as T5's can."""
+    low, high = vectors.aminmax()
+    return vectors.half() if max(-float(low), float(high)) < torch.finfo(torch.float16).max else vectors

@@ -1,0 +1,74 @@
+"""A backbone's layers, pooled over spans: the `PhraseEncoder` of every BERT and ELMo variant."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from baselines.backbone import Backbone
+from baselines.encoder import PhraseEncoder, Sentences, Spans, check_spans
+from baselines.errors import Unavailable
+from baselines.pooling import ENDS, POOLS, Part, Pieces, range_means
+from baselines.runtime.files import digest
+
+
+class PooledEncoder(PhraseEncoder):
+    """Each layer pooled, and the results side by side in layer order.
+
+    Args:
+        subwords: `mean` makes each word the mean of its pieces first; otherwise the rows are pooled as they are.
+    """
+
+    cheap = True
+
+    def __init__(self, backbone: Backbone, subwords: str, pool: str, layers: Sequence[int]) -> None:
+        if ENDS in POOLS[pool] and not backbone.has_ends:
+            raise Unavailable(
+                "the model has no [CLS] and [SEP] tokens", f"Choose a pooling other than {pool}"
+            )
+        self._backbone = backbone
+        self._blocks = [_Block(backbone, subwords, part, layer) for layer in layers for part in POOLS[pool]]
+        self.dim = sum(block.dim for block in self._blocks)
+        self.fingerprint = digest([block.fingerprint for block in self._blocks])
+        self.about = backbone.about
+
+    def encode(self, sentences: Sentences, spans: Spans) -> Tensor:
+        return torch.cat([block.encode(sentences, spans) for block in self._blocks], dim=1)
+
+    def blocks(self) -> Sequence[PhraseEncoder]:
+        return self._blocks
+
+    def storage(self) -> Backbone:
+        return self._backbone
+
+
+class _Block(PhraseEncoder):
+    """One part of a pooling, on one layer."""
+
+    cheap = True
+
+    def __init__(self, backbone: Backbone, subwords: str, part: Part, layer: int) -> None:
+        self._backbone, self._subwords, self._part, self._layer = backbone, subwords, part, layer
+        self.dim = part.widths * backbone.width
+        self.fingerprint = digest(backbone.fingerprint, subwords, part.pool.__name__, layer)
+
+    def encode(self, sentences: Sentences, spans: Spans) -> Tensor:
+        check_spans(sentences, spans)
+        device = self._backbone.device
+        located, offset = [], 0
+        for number, (words, own) in enumerate(zip(sentences, spans, strict=True)):
+            located += [(offset + start, offset + end, number) for start, end in own]
+            offset += len(words)
+        if not located:
+            return torch.empty(0, self.dim, device=device)
+        start, end, sentence = torch.tensor(located, device=device).unbind(1)
+
+        states = self._backbone.states(sentences, self._layer)
+        rows, (first_row, end_row) = states.layers[self._layer], states.words.unbind(1)
+        if self._subwords == "mean":
+            vectors = range_means(rows, first_row, end_row)
+        else:
+            vectors, start, end = rows, first_row[start], end_row[end - 1]
+        return self._part.pool(Pieces(vectors, start, end, lambda: rows[states.ends[sentence]].flatten(1)))

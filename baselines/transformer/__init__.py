@@ -1,0 +1,1 @@
+"""BERT, and any other transformer on the Hugging Face hub or in a folder."""

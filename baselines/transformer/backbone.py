@@ -1,0 +1,147 @@
+"""One length-sorted forward pass that yields every layer of a transformer."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from baselines.backbone import Backbone, States
+from baselines.encoder import Sentences
+from baselines.runtime.devices import free_memory, halving
+from baselines.runtime.files import digest
+from baselines.runtime.matmul import arithmetic, linear
+from baselines.runtime.progress import progress
+from baselines.transformer.hub import Pretrained
+from baselines.transformer.subwords import special_tokens, split_words, windows
+
+ALGORITHM_VERSION = 1
+_CPU_BATCH_PIECES = 768
+_DEFAULT_POSITIONS = 512
+
+
+class _Input(NamedTuple):
+    """A sequence for the model, whose states at `keep` go to the rows from `row` on."""
+
+    ids: list[int]
+    keep: range
+    row: int
+
+
+class TransformerBackbone(Backbone):
+    """The output of each block, with a row for each piece and special token.
+
+    Args:
+        random_seed: if given, the weights are drawn afresh instead of loaded.
+    """
+
+    def __init__(self, pretrained: Pretrained, random_seed: int | None = None, store: bool = False) -> None:
+        super().__init__(pretrained.runtime, store)
+        self._pretrained = pretrained
+        self._seed = random_seed
+        self._before, self._after = special_tokens(pretrained.tokenizer)
+        self.width = pretrained.width
+        self.layers = tuple(range(1, pretrained.depth + 1))
+        self.has_ends = bool(self._before and self._after)
+        self.identity = digest("transformer", ALGORITHM_VERSION, pretrained.revision, random_seed)
+        self.about = {"revision": pretrained.revision}
+
+    def rows(self, sentences: Sentences) -> int:
+        pieces = sum(
+            len(word) for words in split_words(self._pretrained.tokenizer, sentences) for word in words
+        )
+        return pieces + len(sentences) * len(self._before + self._after)
+
+    def compute(self, sentences: Sentences) -> States:
+        inputs: list[_Input] = []
+        words, ends, row = [], [], 0
+        for pieces in split_words(self._pretrained.tokenizer, sentences):
+            first = row
+            inputs += self._inputs([piece for word in pieces for piece in word], first)
+            row += len(self._before)
+            for word in pieces:
+                words.append((row, row + len(word)))
+                row += len(word)
+            row += len(self._after)
+            ends.append((first, row - 1))
+
+        layers = {layer: torch.empty(row, self.width, device=self.device) for layer in self.layers}
+        bar = progress(total=sum(len(i.ids) for i in inputs), label=self._pretrained.name, unit="piece")
+        with bar, torch.no_grad(), arithmetic(self.runtime.precision):
+            for batch in self._batches(inputs):
+                for part, hidden in halving(self._forward, batch):
+                    longest = len(part[0].ids)
+                    source = self._index([n * longest + k for n, item in enumerate(part) for k in item.keep])
+                    target = self._index([item.row + k for item in part for k in range(len(item.keep))])
+                    for layer, states in layers.items():
+                        states.index_copy_(0, target, hidden[layer].flatten(0, 1).index_select(0, source))
+                    bar.update(sum(len(item.ids) for item in part))
+        return States(layers, self._index(words).view(-1, 2), self._index(ends).view(-1, 2))
+
+    def _inputs(self, ids: list[int], row: int) -> Iterator[_Input]:
+        """A sentence's windows. The first supplies the tokens before the sentence, the last those after."""
+        if not ids:
+            return
+        lead = len(self._before)
+        for window in windows(len(ids), self._positions - lead - len(self._after)):
+            sequence = self._before + ids[window.start : window.end] + self._after
+            start = lead + window.keep_start - window.start if window.keep_start else 0
+            end = lead + window.keep_end - window.start if window.keep_end < len(ids) else len(sequence)
+            yield _Input(sequence, range(start, end), row + window.start + start)
+
+    def _batches(self, inputs: list[_Input]) -> Iterator[list[_Input]]:
+        budget = _CPU_BATCH_PIECES
+        if self.device.type != "cpu":
+            bytes_per_piece = 4 * self.width * (len(self.layers) + 24)
+            budget = max(budget, min(8192, free_memory(self.device) // (2 * bytes_per_piece)))
+        ordered = sorted(inputs, key=lambda item: -len(item.ids))
+        start = 0
+        while start < len(ordered):
+            size = max(1, budget // len(ordered[start].ids))
+            yield ordered[start : start + size]
+            start += size
+
+    def _forward(self, batch: Sequence[_Input]) -> tuple[Tensor, ...]:
+        # Padding goes on the right, where it moves no position and a decoder cannot see it.
+        pad = self._pretrained.tokenizer.pad_token_id or 0
+        longest = len(batch[0].ids)
+        ids = self._index([item.ids + [pad] * (longest - len(item.ids)) for item in batch])
+        mask = self._index([[1] * len(item.ids) + [0] * (longest - len(item.ids)) for item in batch])
+        output = self._model(input_ids=ids, attention_mask=mask, output_hidden_states=True, return_dict=True)
+        return output.hidden_states
+
+    def _index(self, values: Sequence[object]) -> Tensor:
+        return torch.tensor(values, dtype=torch.long, device=self.device)
+
+    @cached_property
+    def _model(self) -> nn.Module:
+        model = self._pretrained.load_model(self._seed)
+        for parent in list(model.modules()):
+            for name, child in parent.named_children():
+                if type(child) is nn.Linear:
+                    setattr(parent, name, _FastLinear(child))
+        return model.to(self.device)
+
+    @cached_property
+    def _positions(self) -> int:
+        """The longest sequence that the model takes."""
+        limits = [self._pretrained.tokenizer.model_max_length]
+        if (positions := getattr(self._pretrained.config, "max_position_embeddings", None) or 0) > 0:
+            # RoBERTa and its kin number positions from one past the padding id.
+            table = getattr(getattr(self._model, "embeddings", None), "position_embeddings", None)
+            padding = getattr(table, "padding_idx", None)
+            limits.append(positions - (0 if padding is None else padding + 1))
+        return min((limit for limit in limits if limit < 1_000_000), default=_DEFAULT_POSITIONS)
+
+
+class _FastLinear(nn.Module):
+    def __init__(self, layer: nn.Linear) -> None:
+        super().__init__()
+        self.weight, self.bias = layer.weight, layer.bias
+        self.in_features, self.out_features = layer.in_features, layer.out_features
+
+    def forward(self, x: Tensor) -> Tensor:
+        return linear(x, self.weight, self.bias)

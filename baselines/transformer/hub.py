@@ -1,0 +1,171 @@
+"""Finding and loading a pretrained transformer, quietly and at one fixed revision."""
+
+from __future__ import annotations
+
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from baselines.errors import Unavailable, UserError
+from baselines.runtime.files import file_digest
+from baselines.runtime.settings import Runtime
+
+if TYPE_CHECKING:
+    import torch
+
+_MODEL_FILES = {".bin", ".codes", ".json", ".model", ".py", ".safetensors", ".txt"}
+
+
+class Pretrained:
+    """A transformer named by its hub id or folder. Each part loads when it is first asked for.
+
+    Attributes:
+        revision: the hub's commit, or a hash of the folder's files.
+    """
+
+    def __init__(self, name: str, runtime: Runtime) -> None:
+        self.name = str(name)
+        self.runtime = runtime
+        folder = Path(name).expanduser()
+        self._options: dict[str, Any] = {"trust_remote_code": runtime.trust_remote_code}
+        if folder.is_dir():
+            if not (folder / "config.json").is_file():
+                raise UserError(f"{name} has no config.json; give a folder that save_pretrained wrote")
+            files = (path for path in folder.iterdir() if path.suffix in _MODEL_FILES and path.is_file())
+            self.revision = file_digest(*sorted(files))
+        else:
+            folder = self._snapshot()
+            self.revision = folder.name
+        # A folder path keeps transformers from asking the hub anything, which local_files_only does not.
+        if runtime.offline or Path(name).expanduser().is_dir():
+            self._source = str(folder)
+            self._options["local_files_only"] = True
+        else:
+            self._source = self.name
+            self._options["revision"] = self.revision
+
+    @cached_property
+    def config(self) -> Any:
+        """The model's `PretrainedConfig`."""
+        with self._loading("configuration"):
+            from transformers import AutoConfig
+
+            return AutoConfig.from_pretrained(self._source, **self._options)
+
+    @property
+    def depth(self) -> int:
+        """The number of blocks; the encoder's, in an encoder-decoder."""
+        return self._size("num_hidden_layers")
+
+    @property
+    def width(self) -> int:
+        """The width of a hidden state."""
+        return self._size("hidden_size")
+
+    @cached_property
+    def tokenizer(self) -> Any:
+        """A tokenizer for words that are already split, to which `[SEP]` in a text is text."""
+        with self._loading("tokenizer"):
+            from transformers import AutoTokenizer
+
+            tokenizer = AutoTokenizer.from_pretrained(
+                self._source, add_prefix_space=True, split_special_tokens=True, **self._options
+            )
+        # Without vocabulary files, transformers builds a tokenizer to which every word is unknown.
+        if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
+            raise UserError(f"{self.name} has no tokenizer files; save the tokenizer beside the model")
+        return tokenizer
+
+    def load_model(self, random_seed: int | None = None) -> torch.nn.Module:
+        """The encoder stack in float32 on the CPU, in evaluation mode. With a seed, it is untrained."""
+        import torch
+
+        with self._loading("weights"), torch.random.fork_rng(devices=[]):
+            from transformers import AutoModel
+
+            if random_seed is None:
+                model, report = AutoModel.from_pretrained(
+                    self._source, dtype=torch.float32, output_loading_info=True, **self._options
+                )
+                unused = ("pooler", "decoder")
+                if missing := [key for key in report["missing_keys"] if not any(u in key for u in unused)]:
+                    raise UserError(f"{self.name} lacks {len(missing)} weights, such as {min(missing)}")
+            else:
+                torch.default_generator.manual_seed(random_seed)
+                trust = self.runtime.trust_remote_code
+                model = AutoModel.from_config(self.config, dtype=torch.float32, trust_remote_code=trust)
+        if self.config.is_encoder_decoder:
+            model = model.get_encoder()
+        return model.eval().requires_grad_(False)
+
+    def _size(self, attribute: str) -> int:
+        size = getattr(self.config, attribute, None)
+        if not isinstance(size, int):
+            raise UserError(f"{self.name} is not a text model with one stack of layers: no {attribute}")
+        return size
+
+    def _snapshot(self) -> Path:
+        from huggingface_hub import errors, hf_hub_download
+
+        remedy = "Check the name, run once with a connection, or give a folder with --model"
+        try:
+            with _quiet("huggingface_hub"):
+                config = hf_hub_download(self.name, "config.json", local_files_only=self.runtime.offline)
+        except errors.HFValidationError:
+            raise UserError(f"model {self.name!r} is neither a folder nor a hub name") from None
+        except errors.LocalEntryNotFoundError:
+            cause = "--offline is set" if self.runtime.offline else "the hub did not supply it"
+            raise Unavailable(f"{self.name} is not in the cache and {cause}", remedy) from None
+        except errors.HfHubHTTPError:
+            raise UserError(
+                f"model {self.name!r} is neither a folder nor a hub model that you have access to"
+            ) from None
+        return Path(config).parent
+
+    @contextmanager
+    def _loading(self, part: str) -> Iterator[None]:
+        from safetensors import SafetensorError
+        from transformers.utils import logging as library
+
+        bars = library.is_progress_bar_enabled()
+        library.disable_progress_bar()
+        if bars:  # That also hid the hub's bars, and a download is worth showing.
+            from huggingface_hub.utils import enable_progress_bars
+
+            enable_progress_bars()
+        try:
+            with _quiet("transformers", "huggingface_hub"):
+                yield
+        except UserError:
+            raise
+        except (OSError, ValueError, SafetensorError) as error:
+            if getattr(error, "errno", None):
+                raise
+            if "trust_remote_code" in str(error):
+                raise UserError(
+                    f"{self.name} runs code of its own; allow that with --trust-remote-code"
+                ) from None
+            cause = str(error).strip().partition("\n")[0]
+            raise UserError(f"could not load the {part} of {self.name}: {cause}") from error
+        finally:
+            if bars:
+                library.enable_progress_bar()
+
+
+@contextmanager
+def _quiet(*libraries: str) -> Iterator[None]:
+    loggers = [logging.getLogger(name) for name in libraries]
+    levels = [logger.level for logger in loggers]
+    for logger in loggers:
+        logger.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        for logger, level in zip(loggers, levels, strict=True):
+            logger.setLevel(level)
