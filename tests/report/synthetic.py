@@ -1,0 +1,176 @@
+"""Made-up records in the shape of a real comparison. Their numbers mean nothing."""
+
+import zlib
+from dataclasses import astuple, replace
+from itertools import product
+
+import numpy as np
+
+from probing.records.schema import NOT_RUN, OK, Record, Row
+from probing.records.store import Store
+from probing.statistics.selection import chosen
+
+BERT = "google-bert/bert-base-uncased"
+LABELS = ["NP", "VP", "PP", "S", "SBAR", "ADJP", "QP", "ADVP"]
+AWKWARD = [
+    "<b>",
+    "PRP$",
+    "a_b",
+    "=1+1",
+    "|",
+    "NA",
+    "$x^$",
+    "-LRB-",
+    "'q",
+    "[1]",
+    '"a,b"',
+    "\\end{x}%&#~",
+    "é",
+]
+POOLS = ["max", "avg", "max+avg", "heuristic", "max+heuristic", "max+cls+eos"]
+NO_WEIGHTS = NOT_RUN + "the ELMo weights could not be downloaded"
+DIORA = {"word_vectors": "toy embeddings", "trained_on": "toy text", "chosen_on": "gold dev trees"}
+
+
+def probe_row(encoder="bert", model=BERT, dataset="toy", **axes):
+    return Row("probe", dataset, encoder, model, **{"task": "label", "probe": "linear", **axes})
+
+
+def cluster_row(encoder="bert", model=BERT, dataset="toy", **axes):
+    usual = {"setting": "full", "trees": "gold", "split": "dev", "clusters": 25, "binarize": "right"}
+    return Row("cluster", dataset, encoder, model, **{**usual, "assign": "kmeans", **axes})
+
+
+def _provenance(row):
+    return {
+        "created": "2000-01-01T00:00:00Z",
+        "command": "phrase-probe compare --data 'a <b>'",
+        "versions": {"phrase-probe": "0.1.0", "torch": "2.6.0"},
+        "data_hash": "0123abcd",
+        "data_sizes": {"train": 200, "dev": 30, "test": 60},
+        "data_split": "by file",
+        "fingerprint": f"{row.encoder}-{row.subwords}-{row.pool}-{row.layer}",
+        "about": DIORA if row.encoder.startswith("diora") and row.model == "shipped" else {},
+        "seed": row.replicate,
+        "device": "cpu",
+        "precision": "float32",
+    }
+
+
+def probe(row, accuracy, dev=None, labels=LABELS, sentences=60, dim=768):
+    """A probe that is right on about `accuracy` percent of the spans."""
+    spans = np.random.default_rng(0)
+    total = spans.integers(1, 25, sentences)
+    gold = np.minimum(spans.geometric(0.3, total.sum()) - 1, len(labels) - 1)
+    lengths = 1 + spans.geometric(0.15, total.sum())
+    random = np.random.default_rng(zlib.crc32(repr(astuple(row)).encode()))
+    right = random.random(total.sum()) < accuracy / 100
+    guess = np.where(right, gold, (gold + random.integers(1, len(labels), total.sum())) % len(labels))
+    pairs, counts = np.unique(np.stack([gold, guess], 1), axis=0, return_counts=True)
+    details = {
+        "labels": labels,
+        "confusion": np.column_stack([pairs, counts]).tolist(),
+        "by_length": [
+            [int(n), int(right[lengths == n].sum()), int((lengths == n).sum())] for n in set(lengths)
+        ],
+        "sentence_correct": np.add.reduceat(right.astype(int), total.cumsum() - total).tolist(),
+        "sentence_total": total.tolist(),
+    }
+    scores = {"dev_accuracy": accuracy if dev is None else dev, "test_accuracy": 100 * float(right.mean())}
+    scores |= {"test_macro_f1": accuracy * 0.7, "strength": 0.01}
+    if row.probe == "mdl":
+        scores |= {"codelength_kbits": 110.0 - accuracy, "compression": 130 / (110 - accuracy)}
+        details["curve"] = [
+            [30 * 3**i, (110 - accuracy) / 10 / (i + 1), accuracy - 30 / (i + 1)] for i in range(6)
+        ]
+    return Record(row, "key", OK, dim, scores, details, _provenance(row))
+
+
+def clustering(row, f1, labels=LABELS, sentences=60, dim=768):
+    """A clustering whose F1 is about `f1` under each of five seeds."""
+    total = 2 * np.random.default_rng(0).integers(2, 25, sentences)
+    random = np.random.default_rng(zlib.crc32(repr(astuple(row)).encode()))
+    correct = random.binomial(total // 2, f1 / 100, (5, sentences))
+    seeds = 200 * correct.sum(1) / total.sum()
+    details = {"seed_f1": seeds.tolist(), "sentence_correct": correct.sum(0).tolist()}
+    details["sentence_total"] = (5 * total).tolist()
+    scores = {"f1_mean": seeds.mean(), "f1_std": seeds.std(), "f1_max": seeds.max()}
+    scores |= {"precision": f1 - 5, "recall": f1 + 5, "sentence_f1": f1 - 1, "sentence_f1_max": f1 + 1}
+    if row.assign:
+        scores |= {"one_to_one_f1": f1 / 3, "v_measure": f1 / 2, "ami": f1 / 2 - 1, "train_fit_f1": f1 - 2}
+    if row.assign and row.split != "dev":
+        details["clusters"] = [
+            {
+                "size": 100 - index,
+                "label": label,
+                "purity": 90.0 - index,
+                "examples": [f"the {label} thing", "a small dog"],
+                "verb_tags": {"VBD": 5 + index, "VBZ": 3, labels[0]: 9} if label == "VP" else {},
+            }
+            for index, label in enumerate([*labels, "VP", "VP", ""])
+        ]
+    scores = {name: float(value) for name, value in scores.items()}
+    return Record(row, "key", OK, dim, scores, details, _provenance(row))
+
+
+def comparison(dataset="toy", labels=LABELS, depth=3, pools=POOLS[2:4], sentences=60):
+    """The records of a whole comparison, with ELMo not run."""
+    third = depth // 3
+    layers = [*map(str, range(1, depth + 1)), *(f"{i * third + 1}..{(i + 1) * third}" for i in range(3))]
+    skill = {
+        ("bert", BERT, subwords, pool, layer): 80 + 12 * ("heuristic" in pool) + index / len(layers) * 4
+        for subwords, pool, (index, layer) in product(("mean", "pieces"), pools, enumerate(layers))
+    }
+    skill |= {(name, "shipped", "", "", ""): 88 - i for i, name in enumerate(["diora", "diora-cb"])}
+    skill["diora-cb-scores", "shipped", "", "", ""] = 84
+    skill["bert-random", BERT, "mean", "heuristic", "2"] = 75
+    skill |= {("bert-ci", BERT, "", pool, ""): 76 + i for i, pool in enumerate(POOLS[:2])}
+    skill |= {("diora-random", "", "", "", ""): 70, ("span-length", "", "", "", ""): 45}
+    skill["majority", "", "", "", ""] = 41
+
+    def evaluate(row, change=0.0):
+        level = skill.get((row.encoder, row.model, row.subwords, row.pool, row.layer), 100) + change
+        dim = 140 if row.projection != "none" or row.encoder == "diora-cb-scores" else 768
+        if row.method == "probe":
+            return probe(row, level, labels=labels, sentences=sentences, dim=dim)
+        level = level * (0.45 if row.encoder == "bert" else 0.75)
+        return clustering(row, level, labels=labels, sentences=sentences, dim=dim)
+
+    records = []
+    for make in (probe_row, cluster_row):
+        for encoder, model, subwords, pool, layer in skill:
+            if encoder != "majority":
+                records.append(
+                    evaluate(make(encoder, model, dataset, subwords=subwords, pool=pool, layer=layer))
+                )
+        for layer in ("0", "1", "2", "all"):
+            records.append(
+                Record(make("elmo", "original", dataset, pool="heuristic", layer=layer), "", NO_WEIGHTS)
+            )
+        records.append(Record(make("elmo-ci", "original", dataset, pool="max"), "", NO_WEIGHTS))
+    for task in ("label", "detect", "control"):
+        records.append(evaluate(probe_row("majority", "", dataset, task=task)))
+    for record in chosen(records, "probe", dataset).values():
+        records += [evaluate(replace(record.row, replicate=seed)) for seed in range(1, 5)]
+        records.append(evaluate(replace(record.row, projection="pca-140"), -4))
+        records += [evaluate(replace(record.row, probe=name), 1) for name in ("mlp", "mdl")]
+        records.append(evaluate(replace(record.row, task="detect"), -3))
+        records += [
+            evaluate(replace(record.row, task="control", probe=name), -30) for name in ("linear", "mlp")
+        ]
+    rows = [record.row for record in chosen(records, "cluster", dataset).values()]
+    rows += [replace(row, projection="pca-140") for row in rows if row.encoder in ("bert", "diora")]
+    bounds = [cluster_row(name, "", dataset, clusters=0, assign="") for name in ("upper-bound", "majority")]
+    records += map(evaluate, bounds)
+    for row, (setting, split) in product(rows + bounds, [("full", "test"), ("max10", "all")]):
+        records.append(evaluate(replace(row, setting=setting, split=split)))
+        records.append(
+            evaluate(replace(row, setting=setting, split=split, trees="induced", binarize=""), -15)
+        )
+    return records
+
+
+def store(out, records):
+    for record in records:
+        Store(out).put(record)
+    return out
