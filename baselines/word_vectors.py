@@ -1,0 +1,220 @@
+"""Context-free word vectors: a transformer's input embeddings, ELMo's character CNN, or a text file."""
+
+from __future__ import annotations
+
+import codecs
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import accumulate
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from baselines.elmo import Elmo, find_elmo
+from baselines.errors import UserError
+from baselines.runtime.devices import resolve_device
+from baselines.runtime.files import digest, file_digest
+from baselines.runtime.settings import Runtime
+from baselines.transformer.hub import Pretrained
+from baselines.transformer.subwords import split_words
+
+ELMO = "elmo"
+
+_VERSION = 1
+_TEXT_SUFFIXES = (".txt", ".vec")
+
+
+class WordVectors(ABC):
+    """A vector for any word, whatever stands around it. Weights load at the first call.
+
+    Attributes:
+        dim: the width of a vector.
+        fingerprint: text that changes whenever the vectors would.
+        description: a few words for a report, with no path in them.
+        spec: what `load_word_vectors` takes to find these vectors again, from any working directory.
+    """
+
+    dim: int
+    fingerprint: str
+    description: str
+    spec: str
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._device = resolve_device(runtime.device)
+
+    def __call__(self, words: Sequence[str]) -> Tensor:
+        """A float32 tensor (words, dim) on the runtime's device."""
+        if not words:
+            return torch.empty(0, self.dim, device=self._device)
+        return self._vectors(words).to(self._device)
+
+    @abstractmethod
+    def _vectors(self, words: Sequence[str]) -> Tensor: ...
+
+
+def load_word_vectors(spec: str | os.PathLike[str], runtime: Runtime) -> WordVectors:
+    """The word vectors that `spec` names.
+
+    Args:
+        spec: `elmo` (the paper's model), `elmo:NAME_OR_FOLDER`, a GloVe or fastText text file, or a
+            transformer's hub name or folder.
+
+    >>> load_word_vectors("google-bert/bert-base-uncased", Runtime())(["the", "cat"]).shape
+    torch.Size([2, 768])
+    """
+    spec = os.fspath(spec)
+    if is_elmo(spec):
+        return _ElmoTokens(spec.partition(":")[2] or None, runtime)
+    path = Path(spec).expanduser()
+    if path.is_file() or (path.suffix in _TEXT_SUFFIXES and not path.is_dir()):
+        return _TextFile(path, runtime)
+    return _InputEmbeddings(spec, runtime)
+
+
+def is_elmo(spec: str) -> bool:
+    """Whether `spec` names ELMo's character CNN."""
+    return spec.partition(":")[0] == ELMO
+
+
+def _located(name: str) -> str:
+    folder = Path(name).expanduser()
+    return str(folder.resolve()) if folder.is_dir() else name
+
+
+class _InputEmbeddings(WordVectors):
+    """The mean of a word's pieces' rows in the embedding table."""
+
+    def __init__(self, name: str, runtime: Runtime) -> None:
+        super().__init__(runtime)
+        self._model = Pretrained(name, runtime)
+        # ALBERT and ELECTRA embed in fewer dimensions than their hidden states have.
+        self.dim = getattr(self._model.config, "embedding_size", None) or self._model.width
+        self.fingerprint = digest("input embeddings", _VERSION, self._model.revision)
+        self.spec = _located(name)
+        shown = Path(self.spec).name if Path(self.spec).is_absolute() else name
+        self.description = f"{shown} input embeddings"
+
+    @cached_property
+    def _table(self) -> Tensor:
+        table = self._model.load_model().get_input_embeddings().weight  # type: ignore[operator]
+        if table.shape[1] != self.dim:
+            raise UserError(f"{self.description} are {table.shape[1]} wide, but its config says {self.dim}")
+        return table
+
+    def _vectors(self, words: Sequence[str]) -> Tensor:
+        (pieces,) = split_words(self._model.tokenizer, [words])
+        starts = torch.tensor([0, *accumulate(map(len, pieces[:-1]))])
+        flat = torch.tensor([piece for own in pieces for piece in own])
+        return torch.nn.functional.embedding_bag(flat, self._table, starts, mode="mean")
+
+
+class _ElmoTokens(WordVectors):
+    """ELMo's layer 0, which is the character CNN's output twice over."""
+
+    def __init__(self, name: str | None, runtime: Runtime) -> None:
+        super().__init__(runtime)
+        self._files = find_elmo(name, runtime)
+        self.dim = 2 * self._files.token_width
+        self.fingerprint = digest("elmo tokens", _VERSION, self._files.fingerprint)
+        self.spec = f"{ELMO}:{_located(name)}" if name else ELMO
+        self.description = f"ELMo character CNN ({self._files.name})"
+
+    @cached_property
+    def _elmo(self) -> Elmo:
+        return Elmo.load(self._files, self._device)
+
+    def _vectors(self, words: Sequence[str]) -> Tensor:
+        return self._elmo.token_vectors(words).repeat(1, 2)
+
+
+class _TextFile(WordVectors):
+    """A word and its numbers on each line, perhaps under a line of two counts.
+
+    A word that the file lacks takes the first entry that differs from it only in case, or else zeros. Files
+    run to gigabytes, so lines are indexed once and parsed when they are asked for.
+    """
+
+    def __init__(self, path: Path, runtime: Runtime) -> None:
+        super().__init__(runtime)
+        self._path = path
+        self._promised: int | None = None
+        first = next(self._lines(), None)
+        if first is None:
+            raise UserError(f"{path} is empty")
+        number, _, line = first
+        _, *values = fields = line.split()
+        if len(fields) == 2 and all(field.isdigit() for field in fields):
+            self._promised, self.dim = map(int, fields)
+        else:
+            self.dim = len(values)
+            self._parse(line, number)
+        self.fingerprint = digest("text file", _VERSION, file_digest(path))
+        self.spec = str(path.resolve())
+        self.description = f"word vectors in {path.name}"
+
+    def _lines(self) -> Iterator[tuple[int, int, bytes]]:
+        """The number, the offset and the bytes of each line that is not blank."""
+        with self._path.open("rb") as file:
+            if file.read(len(codecs.BOM_UTF8)) != codecs.BOM_UTF8:
+                file.seek(0)
+            offset = file.tell()
+            for number, line in enumerate(file, 1):
+                if b"\0" in line or b"\r" in line.rstrip():
+                    raise UserError(
+                        f"{self._path}, line {number}: this is not UTF-8 text with LF or CRLF line ends. "
+                        "Give GloVe's .txt or fastText's .vec file, unpacked"
+                    )
+                if line.strip():
+                    yield number, offset, line
+                offset += len(line)
+
+    @cached_property
+    def _places(self) -> dict[str, tuple[int, int]]:
+        exact: dict[str, tuple[int, int]] = {}
+        lines, count = self._lines(), 0
+        if self._promised is not None:
+            next(lines)
+        for number, offset, line in lines:
+            word = self._split(line, number)[0]
+            try:
+                exact.setdefault(word.decode(), (number, offset))
+            except UnicodeDecodeError:
+                raise UserError(f"{self._path}, line {number}: not UTF-8. Save the file as UTF-8") from None
+            count += 1
+        if self._promised not in (None, count):
+            raise UserError(f"{self._path} has {count} vectors, but its first line promises {self._promised}")
+        return {word.lower(): place for word, place in reversed(exact.items())} | exact
+
+    def _split(self, line: bytes, number: int) -> list[bytes]:
+        """From the right, because a few of GloVe's words hold spaces."""
+        fields = line.strip().rsplit(None, self.dim)
+        if not self.dim or len(fields) <= self.dim:
+            raise UserError(
+                f"{self._path}, line {number}: expected a word and {self.dim or 'its'} numbers, "
+                "with spaces between them"
+            )
+        return fields
+
+    def _parse(self, line: bytes, number: int) -> np.ndarray:
+        values = self._split(line, number)[1:]
+        try:
+            vector = np.array(values, dtype=np.float32)
+            if np.isfinite(vector).all():
+                return vector
+        except ValueError:
+            pass
+        raise UserError(f"{self._path}, line {number}: what follows the word is not all finite numbers")
+
+    def _vectors(self, words: Sequence[str]) -> Tensor:
+        vectors = np.zeros((len(words), self.dim), dtype=np.float32)
+        with self._path.open("rb") as file:
+            for row, word in enumerate(words):
+                if place := self._places.get(word) or self._places.get(word.lower()):
+                    number, offset = place
+                    file.seek(offset)
+                    vectors[row] = self._parse(file.readline(), number)
+        return torch.from_numpy(vectors)
