@@ -111,8 +111,8 @@ def open_weights(path: Path, options: Options) -> Iterator[h5py.File]:
                 if found != shape:
                     fault = "is missing" if found is None else f"has shape {found}, not {shape}"
                     raise UserError(f"{path} does not match its options file: {name} {fault}")
-            if f"CNN_high_{options.highways}" in file:
-                raise UserError(f"{path} does not match its options file: it has more highway layers")
+            if (surplus := f"CNN_high_{options.highways}") in file:
+                raise UserError(f"{path} does not match its options file: {surplus} is left over")
             yield file
     except (FileNotFoundError, PermissionError):
         raise

@@ -16,8 +16,9 @@ class Lstm:
 
     def __init__(self, weights: Mapping[str, Tensor], group: str, options: Options) -> None:
         self._options = options
-        self._from_input, self._from_state = (half.T for half in weights[f"{group}/W_0"].chunk(2))
-        self._projection = weights[f"{group}/W_P_0"].T
+        # Products are quicker from (outputs, inputs) in memory than from a transposed view.
+        self._from_input, self._from_state = (w.T.contiguous() for w in weights[f"{group}/W_0"].chunk(2))
+        self._projection = weights[f"{group}/W_P_0"].T.contiguous()
         # TensorFlow adds 1 to the forget gate as it runs, so the stored bias lacks it.
         self._bias = weights[f"{group}/B"].clone()
         self._bias.chunk(4)[2].add_(1)

@@ -32,7 +32,7 @@ class Elmo:
     """
 
     def __init__(self, weights: Mapping[str, Tensor], options: Options) -> None:
-        self._weights = weights
+        self._cnn = {name: array for name, array in weights.items() if not name.startswith("RNN")}
         self._options = options
         self._directions = [
             [Lstm(weights, lstm_group(direction, layer), options) for layer in range(LSTM_LAYERS)]
@@ -101,9 +101,7 @@ class Elmo:
         with progress(label="ELMo characters", total=len(types), unit="word") as bar:
             for start in range(0, len(types), _WORDS_PER_BATCH):
                 batch = types[start : start + _WORDS_PER_BATCH]
-                for done, part in halving(
-                    lambda some: character_cnn(some, self._weights, self._options), batch
-                ):
+                for done, part in halving(lambda some: character_cnn(some, self._cnn, self._options), batch):
                     parts.append(part)
                     bar.update(len(done))
         return torch.cat(parts), {word: row for row, word in enumerate(types)}

@@ -61,10 +61,10 @@ def write_random_elmo(folder, seed=0, sizes=TINY):
         for direction in range(2):
             for layer in range(2):
                 cell = file.create_group(f"RNN_{direction}/RNN/MultiRNNCell/Cell{layer}/LSTMCell")
-                # Wide biases and a strong projection reach both clips. A weak recurrence keeps the
-                # model from being chaotic, which would blow rounding up into disagreement.
+                # Open forget gates and a strong projection reach both clips. A weak recurrence keeps
+                # the model from being chaotic, which would blow rounding up into disagreement.
                 halves = [matrix(token_width, 4 * cell_width, gain) for gain in (0.7, 0.2)]
                 cell["W_0"] = np.concatenate(halves)
-                cell["B"] = normal(4 * cell_width, scale=1.5)
+                cell["B"] = normal(4 * cell_width, scale=1) + np.repeat(np.float32([1, 0, 1, 0]), cell_width)
                 cell["W_P_0"] = matrix(cell_width, token_width, gain=4)
     return folder
