@@ -1,0 +1,80 @@
+"""The flags that say which corpus to read, and how."""
+
+from __future__ import annotations
+
+import argparse
+from dataclasses import asdict, fields
+
+from baselines.runtime.settings import Runtime
+from probing.corpora import Dataset, load_dataset
+from probing.corpora.options import ReadOptions
+
+
+def add_data_flags(parser: argparse.ArgumentParser) -> None:
+    """`--data`, `--train/--dev/--test`, and the options of the readers."""
+    group = parser.add_argument_group(
+        "data", "A PATH is a file, folder, glob or archive, or - for standard input."
+    )
+    group.add_argument(
+        "--data",
+        nargs="+",
+        action="extend",
+        metavar="PATH",
+        help="trees, CoNLL columns or JSON Lines; or wsj-sample or conll2000 (default: wsj-sample)",
+    )
+    for split, text in (
+        ("train", "the training part, in place of --data"),
+        ("dev", "the dev part (default: a tenth of --train)"),
+        ("test", "the test part"),
+    ):
+        group.add_argument(f"--{split}", nargs="+", action="extend", metavar="PATH", help=text)
+    group.add_argument("--name", help="the dataset column of the results (default: from the paths)")
+    group.add_argument(
+        "--split-seed", type=int, default=0, metavar="N", help="for a corpus that has no split (default: 0)"
+    )
+    group.add_argument("--encoding", metavar="NAME", help="of files that are not UTF-8 or UTF-16")
+    group.add_argument(
+        "--skip-bad", action="store_true", help="leave out malformed sentences, and count them"
+    )
+    group.add_argument(
+        "--punctuation",
+        nargs="*",
+        metavar="TAG",
+        help="the tags of punctuation, as in --punctuation ', . -LRB-' (default: Penn's, PUN, PU and the like)",
+    )
+    group.add_argument("--function-tags", action="store_true", help="keep NP-SBJ apart from NP")
+    group.add_argument("--split-lemmas", action="store_true", help="read a leaf word-lemma as word (IcePaHC)")
+    group.add_argument(
+        "--label-column",
+        type=int,
+        metavar="N",
+        help="the column of a CoNLL file that holds the spans, from 1",
+    )
+    group.add_argument(
+        "--as-trees", action="store_true", help="treat spans from columns or JSON Lines as a treebank's"
+    )
+
+
+def read_options_from(args: argparse.Namespace) -> ReadOptions:
+    """The readers' options that `add_data_flags` collected."""
+    return ReadOptions(**{field.name: getattr(args, field.name) for field in fields(ReadOptions)})
+
+
+def cache_from(args: argparse.Namespace) -> Runtime:
+    """The cache folder and `--offline`, for a command that has those flags."""
+    return Runtime(cache_dir=getattr(args, "cache_dir", None), offline=getattr(args, "offline", False))
+
+
+def dataset_from(args: argparse.Namespace) -> Dataset:
+    """The dataset that the flags name."""
+    return load_dataset(
+        args.data,
+        train=args.train,
+        dev=args.dev,
+        test=args.test,
+        name=args.name,
+        punctuation=args.punctuation,
+        split_seed=args.split_seed,
+        runtime=cache_from(args),
+        **asdict(read_options_from(args)),
+    )

@@ -1,0 +1,146 @@
+"""Tells each file's format from its content, and reads a source into documents."""
+
+from __future__ import annotations
+
+import logging
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from baselines.errors import UserError
+from baselines.runtime.progress import progress
+from probing.corpora.brackets import RawTree, parse_brackets, start_of_content
+from probing.corpora.columns import column_documents, find_layout
+from probing.corpora.faults import Malformed, NotACorpus, Tally
+from probing.corpora.json_lines import json_sentences
+from probing.corpora.options import ReadOptions
+from probing.corpora.sources import NotText, Source, TextFile, as_paths, text_files
+from probing.corpora.trees import tree_sentences
+from probing.corpora.types import Sentence
+
+TREES, BIO, PARSE_COLUMNS, JSON_LINES = "bracketed trees", "BIO columns", "CoNLL-2012 columns", "JSON Lines"
+WSJ_FILE = re.compile(r"wsj_(\d\d)(\d\d)\.(mrg|parse)", re.I)
+
+_NESTED_BRACKETS = re.compile(r"^[^\S\n]*\(\s*[^\s()]*\s*\(", re.M)
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Document:
+    """Sentences that a split keeps together: a file, or a marked part of one."""
+
+    file: TextFile
+    format: str
+    sentences: tuple[Sentence, ...]
+
+
+def read_documents(source: Source, options: ReadOptions, tally: Tally) -> list[Document]:
+    """All the documents in `source`, less the sentences that have no words."""
+    documents = []
+    strangers: list[UserError] = []
+    for file in progress(corpus_files(source, options.encoding), label="reading", unit="file"):
+        try:
+            kind, parts = _read_file(file, options, tally)
+        except (NotACorpus, NotText) as error:
+            if file.named:
+                raise
+            strangers.append(error)
+            continue
+        for part in parts:
+            kept = tuple(sentence for sentence in part if sentence.words)
+            if len(kept) < len(part):
+                tally.skipped["no words"] += len(part) - len(kept)
+            if kept:
+                documents.append(Document(file, kind, kept))
+        if not any(sentence.words for part in parts for sentence in part):
+            documents.append(Document(file, kind, ()))
+    if not any(document.sentences for document in documents):
+        tally.warn()
+        named = ", ".join(as_paths(source)).replace("-", "standard input", as_paths(source) == ["-"])
+        raise strangers[0] if strangers else UserError(f"{named} holds no sentences")
+    for stranger in strangers:
+        tally.doubt("a file is left out", str(stranger))
+    return documents
+
+
+def read_trees(source: Source, *, keep_empty: bool = False, **reading: Any) -> list[Sentence]:
+    """The trees of one unsplit source, in order.
+
+    Args:
+        source: a file, folder, glob or archive, `-` for standard input, or several of these.
+        keep_empty: give a sentence of no words for a tree that has none, such as a failed parse `(())`.
+        reading: fields of `ReadOptions`.
+    """
+    options = ReadOptions(**reading)
+    tally = Tally(options.skip_bad)
+    sentences = [
+        sentence
+        for file in corpus_files(source, options.encoding)
+        for sentence in tree_sentences(_tree_text(file), file.name, options, tally)
+        if sentence.words or keep_empty
+    ]
+    tally.warn()
+    return sentences
+
+
+def read_raw_trees(source: Source, *, encoding: str | None = None) -> Iterator[RawTree]:
+    """The trees of one source just as they are written, each with its file and line."""
+    for file in corpus_files(source, encoding):
+        for tree in parse_brackets(_tree_text(file), file.name):
+            if isinstance(tree, Malformed):
+                raise tree
+            yield tree
+
+
+def corpus_files(source: Source, encoding: str | None) -> list[TextFile]:
+    """The Penn Treebank holds each article four times over, and other corpora beside the WSJ."""
+    files = text_files(source, encoding)
+    wsj = [file for file in files if WSJ_FILE.fullmatch(file.basename)]
+    if wsj and len(wsj) < len(files) and not any(file.named for file in files):
+        log.warning("reading the %d parsed WSJ files, and not %d others", len(wsj), len(files) - len(wsj))
+        return wsj
+    return files
+
+
+def _tree_text(file: TextFile) -> str:
+    text = "\n".join(file.lines())
+    if not _holds_trees(text):
+        raise _not_a_corpus(text, file.name, "it has no bracketed trees")
+    return text
+
+
+def _holds_trees(text: str) -> bool:
+    start = start_of_content(text)
+    return text[start : start + 1] in ("(", "") or bool(_NESTED_BRACKETS.search(text, 0, 1 << 16))
+
+
+def _read_file(
+    file: TextFile, options: ReadOptions, tally: Tally
+) -> tuple[str, Sequence[Sequence[Sentence]]]:
+    lines = list(file.lines())
+    text = "\n".join(lines)
+    start = start_of_content(text)
+    if re.compile(r'\{\s*"').match(text, start):
+        return JSON_LINES, [list(json_sentences(lines, file.name, tally))]
+    opens_tree = _NESTED_BRACKETS.match(text[start : start + 100])
+    if not opens_tree and (layout := find_layout(lines, file.name, options.label_column)):
+        kind = BIO if layout.width else PARSE_COLUMNS
+        return kind, column_documents(lines, file.name, layout, options, tally)
+    if _holds_trees(text):
+        return TREES, [list(tree_sentences(text, file.name, options, tally))]
+    raise _not_a_corpus(text, file.name, "it has no bracketed trees, CoNLL labels or JSON Lines")
+
+
+def _not_a_corpus(text: str, file: str, otherwise: str) -> NotACorpus:
+    start = start_of_content(text)
+    known = {
+        r"1(-\d+)?(\t[^\t\n]*){9}$": "it is CoNLL-U, which has dependencies and no phrases",
+        r'\[\s*\{\s*"': "it is one JSON array, where JSON Lines has one object a line",
+        r"[^\n()]{1,40}[\t ,]\"?\(\s*[^\s()]*\s*\(": "each tree has other text before it on its line",
+        r"version https://git-lfs": "it is a Git LFS pointer. Fetch the file with `git lfs pull`",
+    }
+    cause = next((why for sign, why in known.items() if re.compile(sign, re.M).match(text, start)), otherwise)
+    line = text.count("\n", 0, start) + 1
+    return NotACorpus(f"{file}, line {line}: not a treebank: {cause}")
