@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from statistics import fmean, stdev
 from typing import Any
 
@@ -10,8 +10,8 @@ import pandas as pd
 
 from probing.records.schema import Record, Row
 from probing.statistics.analysis import Analysis
+from probing.statistics.breakdowns import LabelScore, LengthScore, label_scores, length_scores
 from probing.statistics.comparisons import Gap, metric, score
-from probing.statistics.labels import LabelScore, label_scores
 from probing.statistics.selection import VARIANT_AXES, setup
 
 Cells = dict[str, Any]
@@ -41,7 +41,8 @@ TEXT_COLUMNS = frozenset(
     {*_PROBE, *_CLUSTER, *_SETUP, "comparison", "kind", "metric", "status", "versus_best", "label", "verdict"}
     | {"other_encoder", "other_model"}
 ) - {"clusters"}
-_COUNTS = {"dim", "clusters", "seeds", "variants_tried", "gold", "predicted", "correct", "words", "spans"}
+_COUNTS = {"dim", "clusters", "seeds", "variants_tried", "gold", "predicted", "correct", "spans"}
+_COUNTS |= {"min_words", "max_words"}
 
 
 def probe_frame(records: Iterable[Record]) -> pd.DataFrame:
@@ -61,8 +62,8 @@ def all_frames(analysis: Analysis) -> dict[str, pd.DataFrame]:
         "cluster.csv": _clusterings(analysis),
         "summary.csv": _summary(analysis),
         "pairs.csv": _pairs(analysis),
-        "per_label.csv": _per_label(analysis),
-        "by_length.csv": _by_length(analysis),
+        "per_label.csv": _breakdown(analysis, label_scores, LabelScore._fields),
+        "by_length.csv": _breakdown(analysis, length_scores, LengthScore._fields),
     }
 
 
@@ -176,30 +177,9 @@ def _pairs(analysis: Analysis) -> pd.DataFrame:
     return _frame(rows, (*who, "difference", "p", "p_holm", "verdict"))
 
 
-def _probe_records(analysis: Analysis) -> list[Record]:
-    return [record for record in analysis.rows if record.ok and record.row.method == "probe"]
-
-
-def _per_label(analysis: Analysis) -> pd.DataFrame:
-    rows = (
-        {**vars(record.row), **scores._asdict()}
-        for record in _probe_records(analysis)
-        for scores in label_scores(record)
-    )
-    return _frame(rows, (*_PROBE, *LabelScore._fields))
-
-
-def _by_length(analysis: Analysis) -> pd.DataFrame:
-    rows = (
-        {
-            **vars(record.row),
-            "words": words,
-            "spans": spans,
-            "correct": correct,
-            "accuracy": 100 * correct / spans,
-        }
-        for record in _probe_records(analysis)
-        for words, correct, spans in record.details.get("by_length", [])
-        if spans
-    )
-    return _frame(rows, (*_PROBE, "words", "spans", "correct", "accuracy"))
+def _breakdown(
+    analysis: Analysis, parts: Callable[[Record], Sequence[Any]], columns: Sequence[str]
+) -> pd.DataFrame:
+    probes = (record for record in analysis.rows if record.row.method == "probe")
+    rows = ({**vars(record.row), **part._asdict()} for record in probes for part in parts(record))
+    return _frame(rows, (*_PROBE, *columns))

@@ -6,7 +6,7 @@ import re
 import textwrap
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 
 WIDTH = 110
@@ -32,13 +32,17 @@ class Column:
 
 @dataclass(frozen=True)
 class Table:
-    """`name` is the stem of its files. A rule is drawn between `sections`, which are lists of rows."""
+    """A rule is drawn between `sections`, which are lists of rows.
+
+    `name` is the stem of its files; a table without one is only shown. `sortable` applies to the HTML page.
+    """
 
     name: str
     title: str
     columns: Sequence[Column]
     sections: Sequence[Sequence[Sequence[str]]]
     notes: Sequence[str] = ()
+    sortable: bool = False
 
     @property
     def rows(self) -> list[Sequence[str]]:
@@ -57,7 +61,7 @@ class Table:
         sections = [
             [[row[index] for index in kept] for row in section] for section in self.sections if section
         ]
-        return Table(self.name, self.title, [self.columns[index] for index in kept], sections, self.notes)
+        return replace(self, columns=[self.columns[index] for index in kept], sections=sections)
 
 
 def one_line(text: str) -> str:

@@ -2,10 +2,16 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Sequence
 
+from baselines.catalogue import DEFAULT_TRANSFORMER
+from baselines.runtime.files import digest
 from probing.records.schema import NOT_RUN, Record, Row
+from probing.statistics.comparisons import metric
 from probing.statistics.intervals import Interval
+
+SHIPPED = "shipped"  # the model of the DIORA checkpoints that come with the package
 
 _TASKS = {"label": "span labels", "detect": "constituent detection", "control": "the control task"}
 _PROBES = {"linear": "Linear probe", "mlp": "MLP probe", "mdl": "Online codelength"}
@@ -19,6 +25,11 @@ def number(value: float | None, digits: int = 1) -> str:
 def interval(ends: Interval | None) -> str:
     """`96.1–96.9`, or nothing."""
     return f"{ends[0]:.1f}–{ends[1]:.1f}" if ends else ""
+
+
+def signed(value: float) -> str:
+    """`+1.2` or `−0.4`."""
+    return f"{value:+.1f}".replace("-", "−")
 
 
 def p_value(p: float) -> str:
@@ -39,6 +50,11 @@ def listing(items: Sequence[str]) -> str:
 def variant_name(row: Row) -> str:
     """`mean, max+avg, layer 7`; nothing for an encoder without axes."""
     return ", ".join(filter(None, (row.subwords, row.pool, row.layer and f"layer {row.layer}")))
+
+
+def metric_name(where: Row) -> str:
+    """What the rows of a comparison are scored by."""
+    return {"f1_mean": "labelled F1", "test_accuracy": "test accuracy"}.get(metric(where), metric(where))
 
 
 def setup_name(where: Row) -> str:
@@ -80,12 +96,30 @@ class Names:
     def __call__(self, row: Row) -> str:
         """`bert`, or `bert (roberta-base)`: another transformer must not pass for BERT."""
         several = len(self._models.get(row.encoder, ())) > 1
-        other_transformer = row.encoder.startswith("bert") and self.model(row) != "bert-base-uncased"
+        other_transformer = row.encoder.startswith("bert") and self.model(row) != _last_part(
+            DEFAULT_TRANSFORMER
+        )
         return (
             f"{row.encoder} ({self.model(row)})"
             if row.model and (several or other_transformer)
             else row.encoder
         )
+
+
+def slug(text: str) -> str:
+    """Text as part of a file name. Different texts stay different, even where case is ignored.
+
+    >>> slug("wsj-sample"), slug("My trees")[:9]
+    ('wsj-sample', 'my-trees-')
+    """
+    plain = re.sub(r"[^a-z0-9]+", "-", text.lower())[-40:].strip("-")
+    return text if text and plain == text else f"{plain}-{digest(text)[:6]}".lstrip("-")
+
+
+def family_slug(row: Row) -> str:
+    """A family as part of a file name. It stays the same when other models are added."""
+    usual = row.model in ("", DEFAULT_TRANSFORMER, SHIPPED)
+    return slug(row.encoder if usual else f"{row.encoder} {row.model}")
 
 
 def _last_part(model: str) -> str:

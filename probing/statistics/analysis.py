@@ -44,11 +44,6 @@ class Analysis:
                 self._groups.setdefault(setup(row), {}).setdefault(family(row), []).append(record)
 
     @cached_property
-    def datasets(self) -> list[str]:
-        """Their names, in order."""
-        return sorted({record.row.dataset for record in self.rows})
-
-    @cached_property
     def intervals(self) -> dict[Row, Interval]:
         """The 95% interval of each row's test accuracy or mean F1."""
         return intervals(self.rows)

@@ -1,11 +1,15 @@
-"""Precision, recall and F1 of each label, from a probe's confusion counts."""
+"""Where a probe errs: its scores by label and by span length."""
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections import Counter
 from typing import NamedTuple
 
 from probing.records.schema import Record
+
+# Where each band of lengths starts. Long spans are too few to be scored one length at a time.
+_BANDS = (*range(1, 11), 11, 16, 21, 31)
 
 
 class LabelScore(NamedTuple):
@@ -41,4 +45,29 @@ def label_scores(record: Record) -> list[LabelScore]:
             200 * correct[label] / (gold[label] + predicted[label]),
         )
         for label in sorted(gold | predicted, key=lambda label: (-gold[label], label))
+    ]
+
+
+class LengthScore(NamedTuple):
+    """The test spans of `min_words` to `max_words` words. The last band has no upper end."""
+
+    min_words: int
+    max_words: int | None
+    spans: int
+    correct: int
+    accuracy: float
+
+
+def length_scores(record: Record) -> list[LengthScore]:
+    """Every band of lengths that holds a test span, the shortest first."""
+    spans: Counter[int] = Counter()
+    correct: Counter[int] = Counter()
+    for words, right, total in record.details.get("by_length", []):
+        band = bisect_right(_BANDS, words) - 1
+        spans[band] += total
+        correct[band] += right
+    ends = [*(start - 1 for start in _BANDS[1:]), None]
+    return [
+        LengthScore(_BANDS[band], ends[band], spans[band], correct[band], 100 * correct[band] / spans[band])
+        for band in sorted(+spans)
     ]

@@ -1,0 +1,132 @@
+"""The answer: each family's chosen variant, with its interval and its standing."""
+
+from __future__ import annotations
+
+from probing.report import wording
+from probing.report.content import findings
+from probing.report.content.blocks import Dataset, Section, section
+from probing.report.figures.plots import Dot, Dots, Figure, Scores
+from probing.report.table import Column, Strong, Table
+from probing.statistics.comparisons import Comparison, Entry, score
+
+KINDS = ("encoder", "control", "bound")
+
+
+def _headlines(data: Dataset) -> list[Comparison]:
+    """Each method's first comparison that has a score; failing that, its first."""
+    found = []
+    for method in ("probe", "cluster"):
+        own = [comparison for comparison in data.comparisons if comparison.setup.method == method]
+        found += [comparison for comparison in own if comparison.rivals][:1] or own[:1]
+    return found
+
+
+def answer(data: Dataset) -> Section | None:
+    """A sentence for probing and one for clustering, then their tables."""
+    headlines = _headlines(data)
+    if not headlines:
+        return section("The answer", "No encoder has been evaluated on this dataset.")
+    tables = [summary_table(data, one, data.stem(f"{one.setup.method}-summary")) for one in headlines]
+    return section(
+        "The answer",
+        *(findings.standing(data, comparison) for comparison in headlines),
+        tables[0],
+        findings.tries(data, headlines[0]),
+        *findings.what_diora_is(data),
+        _scores_figure(data, headlines),
+        *tables[1:],
+    )
+
+
+def other_comparisons(data: Dataset) -> Section | None:
+    """The same table for every comparison that the answer leaves out."""
+    shown = [comparison.setup for comparison in _headlines(data)]
+    return section(
+        "Every other comparison",
+        *(
+            section(wording.setup_name(one.setup), findings.standing(data, one), summary_table(data, one))
+            for one in data.comparisons
+            if one.setup not in shown
+        ),
+    )
+
+
+def summary_table(data: Dataset, comparison: Comparison, name: str = "") -> Table:
+    """A line for each family of a comparison."""
+    where = comparison.setup
+    columns = [Column("Encoder", text=True), Column("Variant chosen on dev", text=True)]
+    heading = {"test accuracy": "Accuracy", "labelled F1": "F1"}.get(
+        wording.metric_name(where), "Compression"
+    )
+    columns += map(Column, (heading, "95% interval", "Gap", "Seeds", "Tried", "Median", "Width"))
+    sections = [[_line(data, comparison, e) for e in comparison.entries if e.kind == kind] for kind in KINDS]
+    title = f"{wording.setup_name(where)} ({data.name}): {wording.metric_name(where)}"
+    table = Table(name, title, columns, sections).without_empty_columns()
+    present = {column.heading for column in table.columns}
+    cells = [cell for row in table.rows for cell in row]
+    legend = {
+        "Gap": "Gap: points from the best on dev; † marks one that a paired test cannot tell from it "
+        "(Holm-corrected, 5% level).",
+        "Seeds": f"Seeds: the range over {'k-means' if where.method == 'cluster' else 'probe'} seeds.",
+        "Median": "Median: over the variants tried"
+        + (", on dev where marked." if any(cell.endswith(" dev") for cell in cells) else "."),
+    }
+    notes = [text for column, text in legend.items() if column in present]
+    if where.method == "cluster":
+        notes.append("Clusters are named after the gold labels of the very split that is scored.")
+    if where.split == "dev":
+        notes.append("Variants were chosen on these same sentences, which favours families with many.")
+    notes = [*filter(None, [" ".join(notes)]), *data.reasons(comparison.entries)]
+    return Table(name, title, table.columns, table.sections, notes)
+
+
+def _line(data: Dataset, comparison: Comparison, entry: Entry) -> list[str]:
+    record, best = entry.record, comparison.best
+    name, variant = data.names(entry.row), wording.variant_name(entry.row)
+    if not record.ok:
+        return [name, variant, "not run", *[""] * 6]
+    value = wording.number(score(record), 2 if entry.row.probe == "mdl" else 1)
+    ends = "" if entry.row.probe == "mdl" else wording.interval(data.analysis.intervals.get(entry.row))
+    if entry.kind == "bound":
+        return [name, "", value, ends, *[""] * 5]
+    gap = comparison.gap(entry, best) if best else None
+    seeds = record.details.get("seed_f1") or data.analysis.seed_scores(record)
+    if entry.variants_tried == 1:
+        median = ""
+    elif entry.median is None and entry.dev_median is not None:
+        median = f"{entry.dev_median:.1f} dev"
+    else:
+        median = wording.number(entry.median)
+    return [
+        *(Strong(cell) if entry is best and cell else cell for cell in (name, variant, value)),
+        ends,
+        wording.signed(gap.difference) + "†" * (gap.verdict == "tied") if gap else "best" * (entry is best),
+        wording.interval((min(seeds), max(seeds))) if len(seeds) > 1 else "",
+        str(entry.variants_tried),
+        median,
+        f"{record.dim:,}" if record.dim else "",
+    ]
+
+
+def _scores_figure(data: Dataset, comparisons: list[Comparison]) -> Figure | None:
+    panels = [
+        Dots(
+            wording.setup_name(one.setup),
+            f"{wording.metric_name(one.setup)} (%)",
+            [
+                Dot(
+                    data.names(entry.row),
+                    score(entry.record) or 0,
+                    data.analysis.intervals.get(entry.row),
+                    entry.median if entry.variants_tried > 1 else None,
+                    entry.kind == "control",
+                )
+                for entry in one.rivals
+            ],
+            [(e.row.encoder, value) for e in one.entries if e.kind == "bound" and (value := score(e.record))],
+        )
+        for one in comparisons
+        if len(one.rivals) > 1 and one.setup.probe != "mdl"
+    ]
+    caption = "Each family's variant, chosen on dev. An interval may be narrower than its dot."
+    return Figure(data.stem("scores"), caption, Scores(panels)) if panels else None

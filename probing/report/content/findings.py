@@ -1,0 +1,121 @@
+"""Sentences computed from the records. None calls a gap real unless its corrected test does."""
+
+from __future__ import annotations
+
+from probing.records.schema import CONTROLS
+from probing.report import wording
+from probing.report.content.blocks import Dataset
+from probing.statistics.comparisons import Comparison, Entry, Gap, score
+from probing.statistics.selection import family
+
+_ABOUT = {"word_vectors": "word vectors", "trained_on": "trained on", "chosen_on": "chosen on"}
+
+
+def standing(data: Dataset, comparison: Comparison) -> str:
+    """Who won a comparison on dev, what it scores, and whether the others can be told from it."""
+    rivals, best = comparison.rivals, comparison.best
+    opening = f"{wording.setup_name(comparison.setup)}:"
+    if not rivals:
+        return f"{opening} no encoder has a score."
+    if len(rivals) == 1:
+        tries = rivals[0].variants_tried
+        chosen = f", the best on dev of {tries} variants," if tries > 1 else ""
+        name = data.full_name(rivals[0].record)
+        return f"{opening} {name}{chosen} has {_score(data, rivals[0])}. No other family has a score."
+    if best is None:
+        top = max(rivals, key=lambda entry: score(entry.record) or 0)
+        why = "No dev score names a best family" if comparison.testable else "Gaps are not tested here"
+        return f"{opening} {data.full_name(top.record)} scores highest, with {_score(data, top)}. {why}."
+    sentences = [f"{opening} {data.full_name(best.record)} is best on dev, and has {_score(data, best)}."]
+    gaps = [(entry, gap) for entry in rivals if entry is not best and (gap := comparison.gap(best, entry))]
+    gaps.sort(key=lambda pair: pair[1].difference)
+    if behind := [f"{data.names(e.row)} ({_size(gap)})" for e, gap in gaps if gap.verdict == "below"]:
+        sentences.append(f"Here it is significantly behind {wording.listing(behind)}.")
+    if tied := [data.names(entry.row) for entry, gap in gaps if gap.verdict == "tied"]:
+        sentences.append(f"It cannot be told from {wording.listing(tied)}.")
+    if beaten := [(entry, gap) for entry, gap in gaps if gap.verdict == "above"]:
+        nearest, gap = beaten[0]
+        name = data.names(nearest.row)
+        if len(beaten) == len(rivals) - 1 > 1:
+            sentences.append(
+                f"It is significantly ahead of all the others; the nearest is {name} ({_size(gap)})."
+            )
+        else:
+            sentences.append(f"It is significantly ahead of {name} ({_size(gap)}).")
+        own, other = (data.analysis.seed_scores(entry.record) for entry in (best, nearest))
+        if min(own) <= max(other):
+            sentences.append("But the two overlap when the probe's seed is changed.")
+    return " ".join(sentences)
+
+
+def _score(data: Dataset, entry: Entry) -> str:
+    value, name = wording.number(score(entry.record)), wording.metric_name(entry.row)
+    if entry.row.probe == "mdl":
+        return f"a {name} of {value}"
+    ends = wording.interval(data.analysis.intervals.get(entry.row))
+    return f"{value}% {name}" + (f" (95% interval {ends})" if ends else "")
+
+
+def _size(gap: Gap) -> str:
+    points = abs(gap.difference)
+    return f"by {points:.{1 if points >= 0.1 else 2}f} points, {wording.p_value(gap.p_holm)}"
+
+
+def versus(first: str, second: str, gap: Gap) -> str:
+    """One paired test in words."""
+    if gap.verdict == "tied":
+        size = f"{wording.signed(gap.difference)} points, {wording.p_value(gap.p_holm)}"
+        return f"{first} cannot be told from {second} ({size})."
+    return f"{first} is {gap.verdict} {second} ({_size(gap)})."
+
+
+def against_controls(data: Dataset, comparison: Comparison) -> str:
+    """What training adds, and what context adds, wherever the control for it was run."""
+    questions = {
+        "Against the same network untrained": {"bert": "bert-random", "diora": "diora-random"},
+        "Against context-free word vectors": {"bert": "bert-ci", "diora": "bert-ci"},
+    }
+    parts = []
+    for question, controls in questions.items():
+        answers = [
+            versus(data.names(entry.row), data.names(control.row), gap)
+            for entry in comparison.rivals
+            for control in comparison.rivals
+            if control.row.encoder == controls.get(entry.row.encoder)
+            and (entry.row.encoder != "bert" or entry.row.model == control.row.model)
+            and (gap := comparison.gap(entry, control))
+        ]
+        if answers:
+            parts.append(f"{question}: {' '.join(answers)}")
+    return " ".join(parts)
+
+
+def tries(data: Dataset, comparison: Comparison) -> str:
+    """A warning that the families did not have equal chances."""
+    encoders = [entry for entry in comparison.rivals if entry.kind == "encoder"]
+    most = max(encoders, key=lambda entry: entry.variants_tried, default=None)
+    if most is None or most.median is None:
+        return ""
+    single = [data.names(entry.row) for entry in encoders if entry.variants_tried == 1]
+    if most.variants_tried == 1 or not single:
+        return ""
+    return (
+        f"The chances were unequal: {data.names(most.row)} had {most.variants_tried} tries, whose median "
+        f"{wording.metric_name(most.row)} is {most.median:.1f}, and {wording.listing(single)} had one"
+        f"{' each' if len(single) > 1 else ''}."
+    )
+
+
+def what_diora_is(data: Dataset) -> list[str]:
+    """Where the checkpoints behind the DIORA rows come from, as they say themselves."""
+    described: dict[str, dict[str, None]] = {}
+    for record in data.records:
+        encoder, model = family(record.row)
+        if record.ok and encoder.startswith("diora") and encoder not in CONTROLS:
+            about = record.provenance.get("about", {})
+            facts = [f"{words}: {about[key].rstrip('.')}" for key, words in _ABOUT.items() if about.get(key)]
+            origin = (
+                "our own training, not the paper's" if model == wording.SHIPPED else f"checkpoint {model}"
+            )
+            described.setdefault("; ".join([origin, *facts]), {})[encoder] = None
+    return [f"DIORA here ({', '.join(names)}) is from {facts}." for facts, names in described.items()]

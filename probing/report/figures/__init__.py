@@ -1,0 +1,1 @@
+"""Figures as plain data (`plots`), and the code that draws them (`drawing`)."""
