@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import argparse
-from dataclasses import asdict, fields
+from dataclasses import fields
 
 from baselines.runtime.settings import Runtime
-from probing.corpora import Dataset, load_dataset
+from probing.corpora.loading import Corpus, read_corpus
 from probing.corpora.options import ReadOptions
+from probing.corpora.types import Dataset
 
 
 def add_data_flags(parser: argparse.ArgumentParser) -> None:
@@ -40,7 +41,7 @@ def add_data_flags(parser: argparse.ArgumentParser) -> None:
         "--punctuation",
         nargs="*",
         metavar="TAG",
-        help="the tags of punctuation, as in --punctuation ', . -LRB-' (default: Penn's, PUN, PU and the like)",
+        help="the tags of punctuation, as in ', . -LRB-' (default: Penn's, PUN, PU and the like)",
     )
     group.add_argument("--function-tags", action="store_true", help="keep NP-SBJ apart from NP")
     group.add_argument("--split-lemmas", action="store_true", help="read a leaf word-lemma as word (IcePaHC)")
@@ -55,26 +56,13 @@ def add_data_flags(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def read_options_from(args: argparse.Namespace) -> ReadOptions:
-    """The readers' options that `add_data_flags` collected."""
-    return ReadOptions(**{field.name: getattr(args, field.name) for field in fields(ReadOptions)})
-
-
-def cache_from(args: argparse.Namespace) -> Runtime:
-    """The cache folder and `--offline`, for a command that has those flags."""
-    return Runtime(cache_dir=getattr(args, "cache_dir", None), offline=getattr(args, "offline", False))
+def corpus_from(args: argparse.Namespace) -> Corpus:
+    """What the flags name, read but not yet split. `--cache-dir` and `--offline` count where they exist."""
+    options = ReadOptions(**{field.name: getattr(args, field.name) for field in fields(ReadOptions)})
+    runtime = Runtime(cache_dir=getattr(args, "cache_dir", None), offline=getattr(args, "offline", False))
+    return read_corpus(args.data, (args.train, args.dev, args.test), options, runtime)
 
 
 def dataset_from(args: argparse.Namespace) -> Dataset:
     """The dataset that the flags name."""
-    return load_dataset(
-        args.data,
-        train=args.train,
-        dev=args.dev,
-        test=args.test,
-        name=args.name,
-        punctuation=args.punctuation,
-        split_seed=args.split_seed,
-        runtime=cache_from(args),
-        **asdict(read_options_from(args)),
-    )
+    return corpus_from(args).dataset(args.name, args.punctuation, args.split_seed)

@@ -6,23 +6,22 @@ import logging
 import os
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass
 from typing import Any
 
 from baselines.errors import UserError
+from baselines.runtime.files import digest
 from baselines.runtime.settings import Runtime
 from probing.corpora.faults import Tally, shown
 from probing.corpora.names import corpus_name, name_of_parts
 from probing.corpora.nltk_data import CORPORA, WSJ_SAMPLE, cached_corpus
 from probing.corpora.options import ReadOptions
 from probing.corpora.reading import TREES, Document, read_documents
-from probing.corpora.sources import Source, as_paths
-from probing.corpora.splits import Split, given_split, split_documents
+from probing.corpora.sources import STANDARD_INPUT, Source, as_paths
+from probing.corpora.splits import given_split, sentences_of, split_documents
 from probing.corpora.types import PENN_PUNCTUATION, SPLITS, Dataset, Sentence
 
-_PUNCTUATION_TAG = re.compile(
-    r"[^\w]+|PU|PUNC?T?|PONCT|HYPH|NFP|LET|interp|-[LR][RSC]B-|\$\*?[LR]RB\*?|\$PAR"
-)
+_PUNCTUATION_TAG = re.compile(r"\W+|PU|PUNC?T?|PONCT|HYPH|NFP|LET|interp|-[LR][RSC]B-|\$\*?[LR]RB\*?|\$PAR")
 
 log = logging.getLogger(__name__)
 
@@ -51,106 +50,141 @@ def load_dataset(
         runtime: the cache folder, and whether NLTK's corpora may be downloaded.
         reading: fields of `ReadOptions`, such as `encoding` and `skip_bad`.
     """
-    options = ReadOptions(**reading)
-    tally = Tally(options.skip_bad)
-    if train is None and dev is None and test is None:
-        source, built_in = locate(data, runtime)
-        documents = read_documents(source, options, tally)
-        tally.warn()
-        dataset = whole_dataset(documents, built_in or corpus_name(source), split_seed, options, tally)
+    corpus = read_corpus(data, (train, dev, test), ReadOptions(**reading), runtime or Runtime())
+    return corpus.dataset(name, punctuation, split_seed)
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """What was read, before it is split.
+
+    Attributes:
+        parts: the documents of each split that the user named; or of the single source, under `data`.
+        stem: the name that its paths give it.
+    """
+
+    parts: dict[str, list[Document]]
+    stem: str
+    options: ReadOptions
+    skipped: dict[str, int]
+
+    @property
+    def documents(self) -> list[Document]:
+        return [document for part in self.parts.values() for document in part]
+
+    @property
+    def sentences(self) -> tuple[Sentence, ...]:
+        return sentences_of(self.documents)
+
+    @property
+    def format(self) -> str:
+        return next(document.format for document in self.documents if document.sentences)
+
+    @property
+    def is_treebank(self) -> bool:
+        return self.format == TREES or self.options.as_trees
+
+    def punctuation(self, given: Iterable[str] | None) -> frozenset[str]:
+        """The given tags, which may be several to a string; or else those that look like punctuation's."""
+        used = {tag for sentence in self.sentences for tag in sentence.tags}
+        if given is None:
+            return PENN_PUNCTUATION | set(filter(_PUNCTUATION_TAG.fullmatch, used))
+        tags = frozenset((given if isinstance(given, str) else " ".join(given)).split())
+        if unused := sorted(tags - used - PENN_PUNCTUATION):
+            log.warning("no word has the punctuation tag %s", " or ".join(map(shown, unused)))
+        return tags
+
+    def dataset(self, name: str | None, punctuation: Iterable[str] | None, seed: int) -> Dataset:
+        """This corpus split, or a `UserError` if a split would have nothing to evaluate."""
+        if name is not None and not name.strip():
+            raise UserError("--name is empty")
+        if "data" in self.parts:
+            split = split_documents(self.documents, seed)
+        else:
+            split = given_split(
+                self.parts["train"], self.parts.get("dev"), self.parts["test"], "as given", seed
+            )
+        dataset = Dataset(
+            name.strip() if name else self._name(seed if split.seeded else 0, punctuation is not None),
+            split.train,
+            split.dev,
+            split.test,
+            is_treebank=self.is_treebank,
+            punctuation=self.punctuation(punctuation),
+            split_method=split.method,
+            skipped=self.skipped,
+        )
+        for part in SPLITS:
+            sentences = getattr(dataset, part)
+            if not any(sentence.phrases(dataset.shortest_span) for sentence in sentences):
+                spans = "phrases of two or more words" if dataset.is_treebank else "labelled spans"
+                lacking = spans if sentences else "sentences"
+                raise UserError(
+                    f"the {part} split of {self.stem} has no {lacking}. It was split {split.method}"
+                )
+        # The standard splits repeat a few stock phrases, which a user can do nothing about.
+        if self.stem not in CORPORA:
+            _warn_of_overlap(dataset)
+        return dataset
+
+    def _name(self, seed: int, own_punctuation: bool) -> str:
+        """Another reading of the same files is another dataset, whose rows must not replace the first's."""
+        suffixes = {
+            "-function-tags": self.options.function_tags,
+            "-no-lemmas": self.options.split_lemmas,
+            f"-column{self.options.label_column}": self.options.label_column is not None,
+            "-trees": self.options.as_trees and self.format != TREES,
+            "-punctuation": own_punctuation,
+            f"-split{seed}": seed != 0,
+        }
+        return self.stem + "".join(suffix for suffix, applies in suffixes.items() if applies)
+
+
+def read_corpus(
+    data: Source | None, splits: Sequence[Source | None], options: ReadOptions, runtime: Runtime
+) -> Corpus:
+    """Read `data`, or else the sources of train, dev and test in `splits`."""
+    sources = {split: source for split, source in zip(SPLITS, splits, strict=True) if source is not None}
+    if not sources:
+        paths = [WSJ_SAMPLE] if data is None else as_paths(data)
+        if len(paths) == 1 and paths[0] in CORPORA and (data is None or not os.path.exists(paths[0])):
+            sources, stem = {"data": cached_corpus(paths[0], runtime)}, paths[0]
+        else:
+            sources, stem = {"data": paths}, corpus_name(paths)
     elif data is not None:
         raise UserError("give either --data or --train, --dev and --test, not both")
-    elif train is None or test is None:
+    elif "train" not in sources or "test" not in sources:
         raise UserError(
             "--train and --test go together, with or without --dev. --data splits a single source"
         )
     else:
-        parts = [
-            None if part is None else read_documents(part, options, tally) for part in (train, dev, test)
-        ]
-        tally.warn()
-        split = given_split(parts[0] or [], parts[1], parts[2] or [], "as given", split_seed)
-        stem = name_of_parts([part for part in (train, dev, test) if part is not None])
-        dataset = _dataset([d for part in parts for d in part or []], split, stem, split_seed, options, tally)
-    return customised(dataset, name, punctuation)
+        stem = name_of_parts(list(sources.values()))
+    piped = [part for part, source in sources.items() if STANDARD_INPUT in as_paths(source)]
+    if len(piped) > 1:
+        raise UserError("standard input can hold only one of the parts")
+
+    tally = Tally(options.skip_bad)
+    parts = {part: read_documents(source, options, tally) for part, source in sources.items()}
+    tally.warn()
+    if piped:
+        # A pipe has no name, so its content has to tell it from the next one.
+        stem += "-" + digest([(s.words, s.spans) for s in sentences_of(parts[piped[0]])])[:6]
+    corpus = Corpus(parts, stem, options, dict(tally.skipped))
+    _check_format(corpus)
+    return corpus
 
 
-def locate(data: Source | None, runtime: Runtime | None) -> tuple[Source, str | None]:
-    """Where `data` is, and its name if it is one of NLTK's corpora. A path of that name comes first."""
-    if data is None:
-        return cached_corpus(WSJ_SAMPLE, runtime or Runtime()), WSJ_SAMPLE
-    paths = as_paths(data)
-    if len(paths) == 1 and paths[0] in CORPORA and not os.path.exists(paths[0]):
-        return cached_corpus(paths[0], runtime or Runtime()), paths[0]
-    return data, None
-
-
-def whole_dataset(
-    documents: list[Document], stem: str, seed: int, options: ReadOptions, tally: Tally
-) -> Dataset:
-    """The dataset of one source's documents."""
-    return _dataset(documents, split_documents(documents, seed), stem, seed, options, tally)
-
-
-def customised(dataset: Dataset, name: str | None, punctuation: Iterable[str] | None) -> Dataset:
-    """`dataset` with the user's name and punctuation tags, where those are given."""
-    if punctuation is not None:
-        given = [punctuation] if isinstance(punctuation, str) else punctuation
-        tags = frozenset(tag for several in given for tag in several.split())
-        used = {tag for split in SPLITS for sentence in getattr(dataset, split) for tag in sentence.tags}
-        if unused := sorted(tags - used - PENN_PUNCTUATION):
-            log.warning("no word has the punctuation tag %s", " or ".join(map(shown, unused)))
-        dataset = replace(dataset, punctuation=tags)
-    if name is not None and not name.strip():
-        raise UserError("--name is empty")
-    return dataset if name is None else replace(dataset, name=name.strip())
-
-
-def are_trees(documents: Sequence[Document], options: ReadOptions) -> bool:
-    """Whether these make a treebank. Formats cannot be mixed, since they differ in which spans count."""
-    formats = {document.format: document.file.name for document in documents if document.sentences}
+def _check_format(corpus: Corpus) -> None:
+    """Formats cannot be mixed, since they differ in which spans count."""
+    formats = {document.format: document.file.name for document in corpus.documents if document.sentences}
     if len(formats) > 1:
         listed = "; ".join(f"{file} holds {kind}" for kind, file in formats.items())
         raise UserError(f"the files are in different formats: {listed}. Give those of one format")
-    if options.as_trees and TREES not in formats:
-        for document in documents:
-            for sentence in filter(_has_crossing_spans, document.sentences):
-                words = shown(" ".join(sentence.words))
+    if corpus.options.as_trees:
+        for document in corpus.documents:
+            if crossing := next(filter(_has_crossing_spans, document.sentences), None):
+                words = shown(" ".join(crossing.words))
                 raise UserError(f"{document.file.name}: the spans of {words} cross, so they are no tree")
-    return options.as_trees or TREES in formats
-
-
-def _dataset(
-    documents: list[Document], split: Split, stem: str, seed: int, options: ReadOptions, tally: Tally
-) -> Dataset:
-    tags = {tag for document in documents for sentence in document.sentences for tag in sentence.tags}
-    dataset = Dataset(
-        stem,
-        split.train,
-        split.dev,
-        split.test,
-        is_treebank=are_trees(documents, options),
-        punctuation=PENN_PUNCTUATION | set(filter(_PUNCTUATION_TAG.fullmatch, tags)),
-        split_method=split.method,
-        skipped=dict(tally.skipped),
-    )
-    for part in SPLITS:
-        sentences = getattr(dataset, part)
-        if not any(sentence.phrases(dataset.shortest_span) for sentence in sentences):
-            spans = "phrases of two or more words" if dataset.is_treebank else "labelled spans"
-            lacking = spans if sentences else "sentences"
-            raise UserError(f"the {part} split of {stem} has no {lacking}. It was split {split.method}")
-    _warn_of_overlap(dataset)
-    # Another reading of the same files is another dataset, whose rows must not replace this one's.
-    suffixes = {
-        f"-{dataset.fingerprint[:6]}" if "stdin" in stem else "": "stdin" in stem,
-        "-function-tags": options.function_tags,
-        "-no-lemmas": options.split_lemmas,
-        f"-column{options.label_column}": options.label_column is not None,
-        "-trees": options.as_trees,
-        f"-split{seed}": split.seeded and seed != 0,
-    }
-    return replace(dataset, name=stem + "".join(suffix for suffix, applies in suffixes.items() if applies))
 
 
 def _has_crossing_spans(sentence: Sentence) -> bool:
@@ -165,17 +199,9 @@ def _has_crossing_spans(sentence: Sentence) -> bool:
 
 
 def _warn_of_overlap(dataset: Dataset) -> None:
-    if dataset.name.startswith(tuple(CORPORA)):
-        return
     seen = {sentence.words for sentence in dataset.train}
     for part in ("dev", "test"):
         sentences = getattr(dataset, part)
         if shared := [sentence.words for sentence in sentences if sentence.words in seen]:
-            example = shown(" ".join(max(shared, key=len)))
-            log.warning(
-                "%d of the %d %s sentences are also in train, such as %s",
-                len(shared),
-                len(sentences),
-                part,
-                example,
-            )
+            count, example = f"{len(shared):,} of {len(sentences):,}", shown(" ".join(max(shared, key=len)))
+            log.warning("sentences shared between train and %s: %s, such as %s", part, count, example)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import os
 import re
 import unicodedata
@@ -27,10 +28,15 @@ def corpus_name(source: Source) -> str:
         return _with_context(paths[0].parent, _stem(paths[0]))
     folder = Path(os.path.commonpath(paths))
     name = _with_context(folder.parent, folder.name)
-    if {path for suffix in {path.suffix for path in paths} for path in folder.rglob(f"*{suffix}")} <= set(
-        paths
-    ):
+    patterns = {
+        "*/" * (len(path.parts) - len(folder.parts) - 1) + f"*{glob.escape(path.suffix)}" for path in paths
+    }
+    alike = {path for pattern in patterns for path in folder.glob(pattern) if not path.name.startswith(".")}
+    stems = {_without_split(_stem(path)) for path in paths}
+    if alike <= set(paths):
         return name
+    if len(stems) == 1:
+        return f"{name}-{_as_text(stems.pop())}".rstrip("-")
     return f"{name}-{digest([path.relative_to(folder).as_posix() for path in paths])[:6]}"
 
 
@@ -67,6 +73,9 @@ def _with_context(folder: Path, name: str) -> str:
         if not _SAYS_LITTLE.fullmatch(_without_split(steps[0])) or above == Path.home():
             break
         steps.insert(0, above.name)
-    # In an ASCII locale, Python holds a path's other bytes as surrogates; macOS decomposes accents.
-    text = "-".join(filter(None, steps)).encode(errors="surrogateescape").decode(errors="replace")
-    return unicodedata.normalize("NFC", text) or "corpus"
+    return _as_text("-".join(filter(None, steps))) or "corpus"
+
+
+def _as_text(name: str) -> str:
+    """In an ASCII locale, Python holds a path's other bytes as surrogates; macOS decomposes accents."""
+    return unicodedata.normalize("NFC", name.encode(errors="surrogateescape").decode(errors="replace"))

@@ -14,13 +14,15 @@ from baselines.errors import Unavailable, unknown_name
 from baselines.runtime.files import cache_root
 from baselines.runtime.settings import Runtime
 from probing.corpora.faults import Malformed
+from probing.corpora.sources import TextFile
 
 NLI_URLS = {
     "snli": "https://nlp.stanford.edu/projects/snli/snli_1.0.zip",
     "multinli": "https://cims.nyu.edu/~sbowman/multinli/multinli_1.0.zip",
 }
-_PAIRS = (("sentence1", "sentence2"), ("premise", "hypothesis"), ("sentence",), ("text",))
-SENTENCE_FIELDS = tuple(field for pair in _PAIRS for field in pair)
+_FIELDS = (("sentence1", "sentence2"), ("premise", "hypothesis"), ("sentence",), ("text",))
+SENTENCE_FIELDS = tuple(field for pair in _FIELDS for field in pair)
+_LINES_ABOVE_HEADER = 10
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 
 
@@ -47,8 +49,8 @@ def download_nli(name: str, runtime: Runtime) -> Path:
 
 
 def sentence_fields(record: Mapping[str, Any]) -> list[tuple[str, str]]:
-    """Each sentence of a row: its raw text, and the corpus's own tokens between spaces, or "" without those."""
-    fields = next((pair for pair in _PAIRS if pair[0] in record), None)
+    """Each sentence of a row: its raw text, and the corpus's own tokens between spaces if it has them."""
+    fields = next((pair for pair in _FIELDS if pair[0] in record), None)
     if fields is None:
         raise ValueError(f"the row has none of the fields {', '.join(SENTENCE_FIELDS)}")
     sentences = []
@@ -61,24 +63,33 @@ def sentence_fields(record: Mapping[str, Any]) -> list[tuple[str, str]]:
     return sentences
 
 
-def table_records(head: Sequence[str], rest: Iterable[str], file: str) -> Iterator[tuple[int, dict]] | None:
+def table_records(
+    head: Sequence[str], rest: Iterable[str], file: TextFile
+) -> Iterator[tuple[int, dict]] | None:
     """Each row's line and cells by column, or None if the first lines have no header that names sentences."""
-    for index, line in enumerate(head[:10]):
-        for separator in "\t,;":
-            header = [cell.strip(' "').lower() for cell in line.split(separator)]
-            paired = any(set(pair) <= set(header) for pair in _PAIRS[:2])
-            if paired or (
-                len(header) > 1 and set(header) & set(SENTENCE_FIELDS) and " " not in "".join(header)
-            ):
-                lines = chain(head[index + 1 :], rest)
-                rows = _tab_rows(lines) if separator == "\t" else _csv_rows(lines, separator, file, index + 1)
-                # Rows vary in length, since they have from one to five annotators' labels.
-                return (
-                    (index + 1 + number, dict(zip(header, cells, strict=False)))
-                    for number, cells in rows
-                    if "".join(cells).strip() and [cell.lower() for cell in cells] != header
-                )
+    is_csv = file.basename.lower().endswith(".csv")
+    for above, line in enumerate(head[:_LINES_ABOVE_HEADER], 1):
+        separator = max("\t,;", key=line.count) if re.search("[\t,;]", line) or not is_csv else ","
+        header = _as_header(line.split(separator))
+        # "Well, text" could be prose, so a lone field counts only in what is plainly a table.
+        if any(set(fields) <= set(header) for fields in (_FIELDS if is_csv or "\t" in line else _FIELDS[:2])):
+            lines = chain(head[above:], rest)
+            rows = (
+                _tab_rows(lines)
+                if separator == "\t"
+                else _csv_rows(lines, separator, header, file.name, above)
+            )
+            # Rows vary in length, since they have from one to five annotators' labels.
+            return (
+                (above + number, dict(zip(header, cells, strict=False)))
+                for number, cells in rows
+                if "".join(cells).strip() and _as_header(cells) != header
+            )
     return None
+
+
+def _as_header(cells: list[str]) -> list[str]:
+    return [cell.strip().strip('"').lower() for cell in cells]
 
 
 def _tab_rows(lines: Iterable[str]) -> Iterator[tuple[int, list[str]]]:
@@ -99,12 +110,16 @@ def _tab_rows(lines: Iterable[str]) -> Iterator[tuple[int, list[str]]]:
         yield number, cells
 
 
-def _csv_rows(lines: Iterable[str], separator: str, file: str, above: int) -> Iterator[tuple[int, list[str]]]:
+def _csv_rows(
+    lines: Iterable[str], separator: str, header: list[str], file: str, above: int
+) -> Iterator[tuple[int, list[str]]]:
     reader = csv.reader(
         (line + "\n" for line in lines), delimiter=separator, skipinitialspace=True, strict=True
     )
     try:
         for cells in reader:
+            if any(cells[len(header) :]):
+                raise csv.Error(f"it has more cells than the header: quote those that hold {separator!r}")
             yield reader.line_num, cells
     except csv.Error as error:
-        raise Malformed(file, above + reader.line_num, f"the row is not valid CSV ({error})") from None
+        raise Malformed(file, above + reader.line_num, f"the row is not valid CSV: {error}") from None

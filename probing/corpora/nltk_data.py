@@ -47,7 +47,7 @@ CORPORA = {
 
 
 def cached_corpus(name: str, runtime: Runtime) -> Path:
-    """The zip of a corpus in `CORPORA`: from the cache, an NLTK data folder, `nltk.download` or conda-forge."""
+    """The zip of one of `CORPORA`: from the cache, an NLTK data folder, `nltk.download` or conda-forge."""
     folder = cache_root(runtime.cache_dir) / "corpora"
     path = _path(folder, name)
     if _is_whole(path, name):

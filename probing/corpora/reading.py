@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import logging
+import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import PurePath
 from typing import Any
 
 from baselines.errors import UserError
@@ -15,14 +17,15 @@ from probing.corpora.columns import column_documents, find_layout
 from probing.corpora.faults import Malformed, NotACorpus, Tally
 from probing.corpora.json_lines import json_sentences
 from probing.corpora.options import ReadOptions
-from probing.corpora.sources import NotText, Source, TextFile, as_paths, text_files
+from probing.corpora.sources import NotText, Source, TextFile, described, text_files
 from probing.corpora.trees import tree_sentences
-from probing.corpora.types import Sentence
+from probing.corpora.types import SPLITS, Sentence
 
 TREES, BIO, PARSE_COLUMNS, JSON_LINES = "bracketed trees", "BIO columns", "CoNLL-2012 columns", "JSON Lines"
 WSJ_FILE = re.compile(r"wsj_(\d\d)(\d\d)\.(mrg|parse)", re.I)
 
 _NESTED_BRACKETS = re.compile(r"^[^\S\n]*\(\s*[^\s()]*\s*\(", re.M)
+_BIO_ROW = re.compile(r"[^)]*\s(O|[BISU]-[^\s()]+)\s*$", re.M)
 
 log = logging.getLogger(__name__)
 
@@ -39,29 +42,31 @@ class Document:
 def read_documents(source: Source, options: ReadOptions, tally: Tally) -> list[Document]:
     """All the documents in `source`, less the sentences that have no words."""
     documents = []
-    strangers: list[UserError] = []
+    strangers: list[tuple[TextFile, UserError]] = []
     for file in progress(corpus_files(source, options.encoding), label="reading", unit="file"):
         try:
             kind, parts = _read_file(file, options, tally)
         except (NotACorpus, NotText) as error:
             if file.named:
                 raise
-            strangers.append(error)
+            strangers.append((file, error))
             continue
-        for part in parts:
-            kept = tuple(sentence for sentence in part if sentence.words)
-            if len(kept) < len(part):
-                tally.skipped["no words"] += len(part) - len(kept)
-            if kept:
-                documents.append(Document(file, kind, kept))
-        if not any(sentence.words for part in parts for sentence in part):
-            documents.append(Document(file, kind, ()))
+        if wordless := sum(not sentence.words for part in parts for sentence in part):
+            tally.skipped["no words"] += wordless
+            tally.doubt("skipped for having no words", f"{wordless:,} in {file.name}")
+        documents += [Document(file, kind, tuple(s for s in part if s.words)) for part in parts]
     if not any(document.sentences for document in documents):
         tally.warn()
-        named = ", ".join(as_paths(source)).replace("-", "standard input", as_paths(source) == ["-"])
-        raise strangers[0] if strangers else UserError(f"{named} holds no sentences")
-    for stranger in strangers:
-        tally.doubt("a file is left out", str(stranger))
+        raise strangers[0][1] if strangers else UserError(f"{described(source)} holds no sentences")
+    suffixes = {PurePath(document.file.basename).suffix for document in documents} - {"", ".txt"}
+    for file, refusal in strangers:
+        # Folders hold notes and scripts too, but a file named like the corpus's own is a damaged part of it.
+        stem, suffix = os.path.splitext(file.basename)
+        if suffix in suffixes or stem in SPLITS and suffix in ("", ".txt"):
+            if not options.skip_bad:
+                raise refusal
+            tally.skipped["unreadable files"] += 1
+        tally.doubt("a file is left out", str(refusal))
     return documents
 
 
@@ -95,7 +100,10 @@ def read_raw_trees(source: Source, *, encoding: str | None = None) -> Iterator[R
 
 
 def corpus_files(source: Source, encoding: str | None) -> list[TextFile]:
-    """The Penn Treebank holds each article four times over, and other corpora beside the WSJ."""
+    """The files of `source` that are worth reading.
+
+    The Penn Treebank holds each article four times over, and other corpora beside the WSJ.
+    """
     files = text_files(source, encoding)
     wsj = [file for file in files if WSJ_FILE.fullmatch(file.basename)]
     if wsj and len(wsj) < len(files) and not any(file.named for file in files):
@@ -124,7 +132,8 @@ def _read_file(
     start = start_of_content(text)
     if re.compile(r'\{\s*"').match(text, start):
         return JSON_LINES, [list(json_sentences(lines, file.name, tally))]
-    opens_tree = _NESTED_BRACKETS.match(text[start : start + 100])
+    # A column file may open with a bracket too, but its label follows before any bracket closes.
+    opens_tree = _NESTED_BRACKETS.match(opening := text[start : start + 200]) and not _BIO_ROW.match(opening)
     if not opens_tree and (layout := find_layout(lines, file.name, options.label_column)):
         kind = BIO if layout.width else PARSE_COLUMNS
         return kind, column_documents(lines, file.name, layout, options, tally)

@@ -41,9 +41,10 @@ _MARKS = {
     codecs.BOM_UTF8: "utf-8",
 }
 _LINE_END = re.compile(r"\r*\n|\r")
+_NOTES = re.compile(r"(README|LICEN[CS]E|COPYING|CHANGELOG|CITATION)([-_.].*)?", re.I)
 _CLUTTER = re.compile(
-    r"\..*|__MACOSX|__pycache__|Icon\r?|Thumbs\.db|desktop\.ini|#.*#|.*~|.*\.(bak|orig|md|pdf|log)"
-    r"|(README|LICEN[CS]E|COPYING|NOTICE|CHANGELOG|CITATION)([-_.].*)?",
+    r"\..*|__MACOSX|__pycache__|Icon\r?|Thumbs\.db|desktop\.ini|#.*#|.*~|.*\.(bak|orig|md|pdf|log)|"
+    + _NOTES.pattern,
     re.I | re.S,
 )
 
@@ -137,13 +138,19 @@ def text_files(source: Source, encoding: str | None = None) -> list[TextFile]:
             "a".encode(encoding)
         except (LookupError, UnicodeError):
             raise UserError(f"unknown encoding {encoding!r}. Try utf-8, cp1252, latin-1 or gb18030") from None
+    given = as_paths(source)
+    if not given:
+        raise UserError("no file was given")
+    matched = {pattern: matches(pattern) for pattern in given if pattern != STANDARD_INPUT}
+    paths = {Path(os.path.abspath(path)) for found in matched.values() for path in found}
+    above = Path(os.path.commonpath(paths)) if len(paths) > 1 else None
     files: dict[str, TextFile] = {}
-    for given in as_paths(source):
-        found = list(_expand(given))
-        if not found:
-            raise UserError(f"{given} holds no data files")
+    for pattern in given:
+        found = _standard_input() if pattern == STANDARD_INPUT else _expand(matched[pattern], above)
         for file in found:
             files.setdefault(os.path.abspath(file.name), replace(file, encoding=encoding))
+    if not files:
+        raise UserError(f"{described(source)} holds no data files")
     # `gunzip -k` leaves both a file and its packed copy.
     return [file for path, file in files.items() if file.named or not _is_packed_copy(path, files)]
 
@@ -157,6 +164,11 @@ def read_lines(source: Source, encoding: str | None = None) -> Iterator[str]:
 def as_paths(source: Source) -> list[str]:
     """One path or several, as a list."""
     return [os.fspath(path) for path in ([source] if isinstance(source, (str, os.PathLike)) else source)]
+
+
+def described(source: Source) -> str:
+    """What a message calls `source`."""
+    return ", ".join("standard input" if path == STANDARD_INPUT else path for path in as_paths(source))
 
 
 def matches(given: str) -> list[Path]:
@@ -180,21 +192,17 @@ def _is_packed_copy(path: str, files: dict[str, TextFile]) -> bool:
     return without_packing(path) != path and without_packing(path) in files
 
 
-def _expand(given: str) -> Iterator[TextFile]:
-    if given == STANDARD_INPUT:
-        yield from _standard_input()
-        return
-    paths = matches(given)
-    alone = len(paths) == 1
-    above = Path(os.path.commonpath([path.absolute().parent for path in paths]))
+def _expand(paths: list[Path], above: Path | None) -> Iterator[TextFile]:
+    """The files in one pattern's `paths`. Where the source has several paths, they meet at `above`."""
     for path in paths:
-        parts = path.absolute().relative_to(above).parts
-        if not alone and any(map(_CLUTTER.fullmatch, parts[-1:])):
+        # The shell's `corpus/*` brings the README along.
+        if above and (_CLUTTER if len(paths) > 1 else _NOTES).fullmatch(path.name):
             continue
+        parts = Path(os.path.abspath(path)).relative_to(above).parts if above else ()
         if path.is_dir():
-            yield from _folder(path, () if alone else parts, set())
+            yield from _folder(path, parts, set())
         else:
-            yield from _file(path, parts, named=alone)
+            yield from _file(path, parts, named=len(paths) == 1)
 
 
 def _standard_input() -> Iterator[TextFile]:
@@ -224,9 +232,9 @@ def _folder(folder: Path, parts: tuple[str, ...], visited: set[Path]) -> Iterato
 
 def _file(path: Path, parts: tuple[str, ...], named: bool) -> Iterator[TextFile]:
     if path.suffix.lower() == ".zip":
-        yield from _archive(path, str(path), () if named else parts)
+        yield from _archive(path, str(path), parts)
     else:
-        yield TextFile(str(path), parts, named, partial(path.open, "rb"))
+        yield TextFile(str(path), parts or (path.name,), named, partial(path.open, "rb"))
 
 
 def _archive(file: Path | io.BytesIO, name: str, parts: tuple[str, ...]) -> Iterator[TextFile]:

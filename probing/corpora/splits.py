@@ -17,7 +17,7 @@ _SPLIT_WORDS = {
     **dict.fromkeys(("dev", "devel", "development", "val", "valid", "validation", "testa"), "dev"),
     **dict.fromkeys(("test", "testing", "tst", "testb"), "test"),
 }
-SPLIT_WORD = re.compile(rf"(?<![^\W\d_])({'|'.join(_SPLIT_WORDS)})(?:set)?(?![^\W\d_])", re.I | re.A)
+SPLIT_WORD = re.compile(rf"(?<![^\W\d_])({'|'.join(_SPLIT_WORDS)})(?:set)?(?![^\W\d_])", re.I)
 # The names that parsing papers give the Penn Treebank's three parts.
 _SECTION_FILES = {"02-21": "train", "22": "dev", "23": "test"}
 _WSJ_SPLITS = {
@@ -54,13 +54,14 @@ def given_split(
 ) -> Split:
     """These parts. Where there is no dev, a tenth of train becomes that."""
     if dev is not None:
-        return Split(_joined(train), _joined(dev), _joined(test), how)
+        return Split(sentences_of(train), sentences_of(dev), sentences_of(test), how)
     (rest, held), unit = _hold_out(train, 1, seed)
     method = f"{how}; dev is a tenth of train, at random by {unit} (seed {seed})"
-    return Split(rest, held, _joined(test), method, True)
+    return Split(rest, held, sentences_of(test), method, True)
 
 
-def _joined(documents: Sequence[Document]) -> tuple[Sentence, ...]:
+def sentences_of(documents: Sequence[Document]) -> tuple[Sentence, ...]:
+    """The documents' sentences, in order."""
     return tuple(sentence for document in documents for sentence in document.sentences)
 
 
@@ -72,7 +73,7 @@ def _by_wsj_number(documents: Sequence[Document]) -> Split | None:
     # The sample's split would leave most of a larger part of the treebank unused.
     method = list(_WSJ_SPLITS)[max(numbers) < 200]
     numbered = list(zip(numbers, documents, strict=True))
-    train, dev, test = (_joined([d for n, d in numbered if n in part]) for part in _WSJ_SPLITS[method])
+    train, dev, test = (sentences_of([d for n, d in numbered if n in part]) for part in _WSJ_SPLITS[method])
     if train and dev and test:
         return Split(train, dev, test, method)
     log.warning("these WSJ files lack part of the standard split (%s)", method)
@@ -103,7 +104,7 @@ def _by_name(documents: Sequence[Document], seed: int) -> Split | None:
 def _split_named(path: Sequence[str]) -> str | None:
     """The split that a file is named for, or failing that its nearest folder."""
     for step in reversed(path):
-        if len(found := {_SPLIT_WORDS[word.lower()] for word in SPLIT_WORD.findall(step)}) == 1:
+        if len(found := {_SPLIT_WORDS.get(word.casefold()) for word in SPLIT_WORD.findall(step)}) == 1:
             return found.pop()
     return None
 
@@ -118,7 +119,7 @@ def _hold_out(documents: Sequence[Document], parts: int, seed: int) -> tuple[lis
     units = [document.sentences for document in documents if document.sentences]
     unit = "document"
     if len(units) < _FEWEST_DOCUMENTS:
-        units, unit = [(sentence,) for sentence in _joined(documents)], "sentence"
+        units, unit = [(sentence,) for sentence in sentences_of(documents)], "sentence"
     if len(units) <= parts:
         raise UserError(f"{documents[0].file.name} has too few sentences to split: {len(units)}")
     # Of Python's generator, only random() is promised to stay the same between versions.

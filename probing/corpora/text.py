@@ -18,7 +18,7 @@ from probing.corpora.json_lines import json_records
 from probing.corpora.nli import SENTENCE_FIELDS, sentence_fields, table_records
 from probing.corpora.options import ReadOptions
 from probing.corpora.reading import corpus_files
-from probing.corpora.sources import NotText, Source, TextFile, as_paths
+from probing.corpora.sources import NotText, Source, TextFile, described
 from probing.corpora.trees import tree_sentences
 
 _LINES_SAMPLED = 500
@@ -57,7 +57,7 @@ def read_sentences(
             tally.doubt("a file is left out", str(error))
     tally.warn()
     if not seen:
-        raise UserError(f"{', '.join(as_paths(paths))} holds no sentences")
+        raise UserError(f"{described(paths)} holds no sentences")
 
 
 def tokenize(line: str) -> list[str]:
@@ -92,7 +92,7 @@ def _file_sentences(file: TextFile, tokenized: bool | None, tally: Tally) -> Ite
         yield from _record_sentences(json_records(lines, file.name, tally), file.name, tally)
     elif re.match(r'\[\s*(\{\s*"|\{?$)', first):
         raise UserError(f"{file.name} is one JSON array, where JSON Lines has one object a line")
-    elif (records := table_records(head, rest, file.name)) is not None:
+    elif (records := table_records(head, rest, file)) is not None:
         yield from _record_sentences(records, file.name, tally)
     elif _are_trees("\n".join(head)):
         for sentence in tree_sentences("\n".join(lines), file.name, ReadOptions(), tally):
@@ -102,12 +102,11 @@ def _file_sentences(file: TextFile, tokenized: bool | None, tally: Tally) -> Ite
             yield from (list(sentence.words) for sentence in document)
     else:
         if 2 * sum("\t" in line.strip() for line in head) > sum(bool(line.strip()) for line in head):
-            raise UserError(
-                f"{file.name} is a table with no header that names its sentences: {', '.join(SENTENCE_FIELDS)}"
-            )
-        yield from map(
-            split_tokens if (_is_tokenized(head) if tokenized is None else tokenized) else tokenize, lines
-        )
+            wanted = ", ".join(SENTENCE_FIELDS)
+            raise UserError(f"{file.name} is a table, but no header names a column of sentences: {wanted}")
+        if tokenized is None:
+            tokenized = _is_tokenized(head)
+        yield from map(split_tokens if tokenized else tokenize, lines)
 
 
 def _record_sentences(records: Iterable[tuple[int, dict]], file: str, tally: Tally) -> Iterator[list[str]]:

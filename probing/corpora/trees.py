@@ -95,12 +95,22 @@ class _Normaliser:
     def _unwrapped(self, tree: RawTree) -> list[Node | str]:
         if tree.root.word is not None and tree.root.label not in _NOT_TEXT:
             self._doubt("a tagged word outside any phrase is read as a sentence", tree, tree.root.word)
-        level: list[Node | str] = [tree.root]
-        while len(level) == 1 and isinstance(only := level[0], Node) and only.label in WRAPPERS:
-            if only.word is not None and only.label:
-                break
-            level = only.children
-        return level
+        inside: list[Node | str] = []
+        waiting: list[Node | str] = [tree.root]
+        while waiting:
+            item = waiting.pop()
+            # An unlabelled bracket is a wrapper only around the whole tree.
+            outermost = not waiting and not inside
+            if (
+                isinstance(item, Node)
+                and item.word is None
+                and item.label in WRAPPERS
+                and (item.label or outermost)
+            ):
+                waiting += item.children[::-1]
+            else:
+                inside.append(item)
+        return inside
 
     def _check(self, node: Node, tree: RawTree, historical: bool) -> None:
         """Refuse, or warn of, a phrase that is not a label over other nodes."""
