@@ -1,0 +1,62 @@
+"""From a chart's split scores to binary trees."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+
+from baselines.encoder import Sentences, Span
+from baselines.errors import UserError
+from diora_model.architecture import Decoding
+from diora_model.chart.layout import cell_index, inside_pairs, level_cells
+from diora_model.punctuation import objections
+
+if TYPE_CHECKING:
+    from diora_model.chart.filled import Chart
+
+# More than any difference between two trees' scores, yet small enough for float64 to keep those.
+_OBJECTION_COST = 1e7
+
+
+def decode(chart: Chart, decoding: Decoding, sentences: Sentences | None) -> list[list[Span]]:
+    """The best tree of each sentence by CKY, as its spans of two or more words, sorted."""
+    length, cpu = chart.length, torch.device("cpu")
+    splits = [scores.cpu().numpy().astype(np.float64) for scores in chart.splits]
+    inside = chart.inside_scores.detach().cpu().numpy()
+    best = np.zeros(inside.shape)
+    if decoding.punctuation != "none":
+        if sentences is None or [len(words) for words in sentences] != list(chart.lengths):
+            raise UserError("to decode with punctuation, give the words of each of the chart's sentences")
+        levels, starts = np.nonzero(np.tri(length, dtype=bool)[::-1])
+        ends = starts + levels + 1
+        for row, words in enumerate(sentences):
+            own = ends <= len(words)
+            best[own, row] = -_OBJECTION_COST * objections(
+                words, starts[own], ends[own], decoding.punctuation
+            )
+
+    choices = np.zeros(inside.shape, dtype=np.int64)
+    for level, scores in enumerate(splits, 1):
+        left, right = (index.numpy() for index in inside_pairs(length, level, cpu))
+        if decoding.decoder == "greedy":
+            # The best split of every cell costs nothing, so that without objections it is the one taken.
+            scores += inside[left] + inside[right]
+            scores -= scores.max(0)
+        scores += best[left] + best[right]
+        choices[level_cells(length, level)] = scores.argmax(0)
+        best[level_cells(length, level)] += scores.max(0)
+    return [_follow(own, length, words) for own, words in zip(choices.T, chart.lengths, strict=True)]
+
+
+def _follow(choices: Sequence[int], length: int, words: int) -> list[Span]:
+    spans, waiting = [], [(0, words)]
+    while waiting:
+        start, end = waiting.pop()
+        if end - start > 1:
+            spans.append((start, end))
+            middle = start + 1 + int(choices[cell_index(length, end - start - 1, start)])
+            waiting += [(start, middle), (middle, end)]
+    return sorted(spans)

@@ -1,0 +1,1 @@
+"""Training DIORA on plain sentences. Importing this package or its recipes does not import torch."""

@@ -1,0 +1,75 @@
+"""Every setting that decides what a run learns, and the two named sets of them."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from baselines.catalogue import DEFAULT_TRANSFORMER
+from baselines.errors import UserError
+from diora_model.architecture import Architecture, Decoding, check_length
+
+# The original skips shorter sentences, which have one tree only.
+MIN_WORDS = 3
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How to train. The defaults are the paper's.
+
+    Attributes:
+        decoding: how dev trees are chosen, which the checkpoint then keeps as its default.
+        word_vectors: as `load_word_vectors` takes them.
+        batch_size: sentences a step, in each process. All have the same length.
+        clip: the limit on the gradient's norm.
+        negatives: words drawn per step, for each word to be told from.
+        max_words: longer sentences are left out.
+        averaging: checkpoints hold a moving average of the weights, with this decay a step; 0 for none.
+        eval_every: the steps from one dev score and checkpoint to the next.
+    """
+
+    architecture: Architecture = Architecture()
+    decoding: Decoding = Decoding(punctuation="final")
+    word_vectors: str = "elmo"
+    steps: int = 300_000
+    batch_size: int = 32
+    learning_rate: float = 0.002
+    clip: float = 5.0
+    negatives: int = 100
+    max_words: int = 20
+    averaging: float = 0.0
+    eval_every: int = 1000
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        for name in ("steps", "batch_size", "learning_rate", "clip", "negatives", "eval_every"):
+            if not 0 < (value := getattr(self, name)) < math.inf:
+                raise UserError(f"{name.replace('_', ' ')} must be above 0, not {value}")
+        if self.max_words < MIN_WORDS:
+            raise UserError(f"max words must be at least {MIN_WORDS}, not {self.max_words}")
+        check_length(self.max_words, "the longest training sentence")
+        if not 0 <= self.averaging < 1:
+            raise UserError(f"averaging must be at least 0 and below 1, not {self.averaging}")
+        if not 0 <= self.seed < 2**63:
+            raise UserError(f"the seed must be at least 0 and below 2**63, not {self.seed}")
+
+    def flat(self) -> dict[str, Any]:
+        """Every setting by name, those of the architecture and the decoding among them."""
+        settings = asdict(self)
+        return {**settings.pop("architecture"), **settings.pop("decoding"), **settings}
+
+
+RECIPES = {
+    "fast": Recipe(
+        Architecture(size=96, sharpness=8.0, word_norm=10.0, initialisation="scaled"),
+        Decoding(punctuation="segments"),
+        word_vectors=DEFAULT_TRANSFORMER,
+        steps=2000,
+        learning_rate=0.001,
+        max_words=15,
+        averaging=0.99,
+        eval_every=500,
+    ),
+    "paper": Recipe(),
+}

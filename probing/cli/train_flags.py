@@ -1,0 +1,82 @@
+"""The flags that choose a DIORA recipe and change its settings."""
+
+from __future__ import annotations
+
+import argparse
+from dataclasses import fields, replace
+from typing import Any, TypeVar
+
+from diora_model.architecture import (
+    ACTIVATIONS,
+    DECODERS,
+    INITIALISATIONS,
+    PUNCTUATION,
+    Architecture,
+    Decoding,
+)
+from diora_model.training.recipes import RECIPES, Recipe
+
+Settings = TypeVar("Settings", Recipe, Architecture, Decoding)
+
+# The data flags have a --punctuation of their own.
+_FLAG_OF = {"punctuation": "attach_punctuation"}
+_CHOICES = {
+    "code_activation": ACTIVATIONS,
+    "initialisation": INITIALISATIONS,
+    "decoder": DECODERS,
+    "punctuation": PUNCTUATION,
+}
+_HELP = {
+    "word_vectors": "elmo, elmo:NAME_OR_DIR, a transformer's name or folder, or a GloVe or fastText text file",
+    "steps": "gradient steps in all",
+    "batch_size": "sentences a step, in each process",
+    "learning_rate": "Adam's",
+    "clip": "the limit on the gradient's norm",
+    "negatives": "words drawn a step, for each word to be told from",
+    "max_words": "leave out longer sentences",
+    "averaging": "decay of the moving average of weights that checkpoints hold; 0 for none",
+    "eval_every": "steps between dev scores and checkpoints",
+    "seed": "of the weights and the batches",
+    "size": "the width of a cell",
+    "layers": "of the composition, 2 to 5",
+    "shared": "use the same weights inside and outside",
+    "sharpness": "the factor on split scores",
+    "codes": "rows of the codebook; 0 for none, 70 in the paper",
+    "code_activation": "applied to the code scores",
+    "code_projection": "learn the codebook's W, which is otherwise the identity",
+    "word_norm": "centre word vectors and scale them to this length; 0 leaves them",
+    "initialisation": "scaled by fan-in, or N(0, 1)",
+    "decoder": "of dev trees, and the checkpoint's default",
+    "punctuation": "how punctuation constrains those trees",
+}
+
+
+def add_recipe_flags(parser: argparse.ArgumentParser) -> None:
+    """`--recipe`, and a flag for each of its settings."""
+    group = parser.add_argument_group("recipe", "A flag that is left out takes the recipe's value.")
+    group.add_argument("--recipe", choices=RECIPES, default="fast", help="(default: fast)")
+    tables = {name: recipe.flat() for name, recipe in RECIPES.items()}
+    for name, text in _HELP.items():
+        kind = type(tables["paper"][name])
+        options: dict[str, Any]
+        if kind is bool:
+            options = {"action": argparse.BooleanOptionalAction}
+        elif name in _CHOICES:
+            options = {"choices": _CHOICES[name]}
+        else:
+            options = {"type": kind, "metavar": {int: "N", float: "X", str: "SPEC"}[kind]}
+        values = ", ".join(f"{recipe}: {table[name]}" for recipe, table in tables.items())
+        flag = "--" + _FLAG_OF.get(name, name).replace("_", "-")
+        group.add_argument(flag, help=f"{text} ({values})", **options)
+
+
+def recipe_from(args: argparse.Namespace) -> Recipe:
+    """The named recipe, with the changes that the flags ask for."""
+
+    def changed(settings: Settings) -> Settings:
+        given = {f.name: getattr(args, _FLAG_OF.get(f.name, f.name), None) for f in fields(settings)}
+        changes: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
+        return replace(settings, **changes)
+
+    recipe = changed(RECIPES[args.recipe])
+    return replace(recipe, architecture=changed(recipe.architecture), decoding=changed(recipe.decoding))

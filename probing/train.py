@@ -1,0 +1,119 @@
+"""Train DIORA on plain text. Dev trees only choose the best checkpoint.
+
+  python -m probing.train --text corpus.txt --out runs/mine
+  python -m probing.train --recipe paper --codes 70 --out runs/paper-cb
+  torchrun --nproc-per-node 4 -m probing.train --out runs/four
+
+The folder gets best.safetensors, last.safetensors and log.csv. The same command resumes a stopped run.
+"""
+
+from __future__ import annotations
+
+import argparse
+import logging
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from baselines.errors import UserError
+from baselines.runtime.settings import Runtime
+from probing.cli.data_flags import add_data_flags, dataset_from
+from probing.cli.launch import launch
+from probing.cli.runtime_flags import add_runtime_flags, runtime_from
+from probing.cli.train_flags import add_recipe_flags, recipe_from
+from probing.corpora.nli import NLI_URLS, download_nli
+from probing.corpora.types import Sentence
+
+_CONLL = "conll2000"
+
+log = logging.getLogger("probing.train")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--text",
+        nargs="+",
+        action="extend",
+        metavar="PATH",
+        help="SNLI or MultiNLI files, plain text with a sentence a line, or treebanks; or snli, multinli or "
+        f"{_CONLL}, which are downloaded (default: snli multinli)",
+    )
+    parser.add_argument(
+        "--out", type=Path, default=Path("runs/diora"), metavar="DIR", help="(default: runs/diora)"
+    )
+    parser.add_argument("--elmo", metavar="NAME_OR_DIR", help="short for --word-vectors elmo:NAME_OR_DIR")
+    parser.add_argument("--no-dev", action="store_true", help="read no treebank; the last step is the best")
+    parser.add_argument(
+        "--keep-train-text",
+        action="store_true",
+        help="let --text hold sentences of the treebank's train part; those of dev and test are always left out",
+    )
+    add_recipe_flags(parser)
+    add_data_flags(parser)
+    add_runtime_flags(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    recipe, runtime = recipe_from(args), runtime_from(args)
+    if args.elmo and args.word_vectors not in (None, "elmo"):
+        raise UserError("--elmo and --word-vectors both name word vectors; give one")
+    if args.elmo:
+        recipe = replace(recipe, word_vectors=f"elmo:{args.elmo}")
+    if args.no_dev and (args.data or args.train or args.dev or args.test):
+        raise UserError(
+            "--no-dev reads no treebank, so it goes with none of --data, --train, --dev and --test"
+        )
+
+    # oneDNN compiles a kernel for each shape of product. A chart has more shapes than it keeps by default.
+    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "16384")
+    from diora_model.training.trainer import Dev, train
+    from probing.metrics.brackets import unlabelled_f1
+
+    sources = args.text or list(NLI_URLS)
+    sentences, dev = _read(sources, args, runtime), None
+    if not args.no_dev:
+        dataset = dataset_from(args)
+        if not dataset.is_treebank:
+            raise UserError(f"{dataset.name} holds no trees to choose by. Give a treebank, or --no-dev")
+        dev = Dev(
+            [sentence.words for sentence in dataset.dev],
+            lambda trees: unlabelled_f1(dataset.dev, trees, dataset.punctuation),
+            f"unlabelled F1 against {len(dataset.dev):,} gold dev trees of {dataset.name}",
+        )
+        held_out = [*dataset.dev, *dataset.test, *(() if args.keep_train_text else dataset.train)]
+        sentences = _without(held_out, sentences)
+    text_name = ", ".join(Path(source).name or source for source in sources)
+    train(sentences, recipe, args.out.expanduser(), dev=dev, text_name=text_name, runtime=runtime)
+
+
+def _read(sources: Sequence[str], args: argparse.Namespace, runtime: Runtime) -> Iterator[list[str]]:
+    from probing.corpora.nltk_data import cached_corpus
+    from probing.corpora.text import read_sentences
+
+    def locate(source: str) -> str:
+        if source not in (*NLI_URLS, _CONLL) or Path(source).exists():
+            return source
+        return str(cached_corpus(source, runtime) if source == _CONLL else download_nli(source, runtime))
+
+    yield from read_sentences(list(map(locate, sources)), encoding=args.encoding, skip_bad=args.skip_bad)
+
+
+def _without(held_out: Iterable[Sentence], sentences: Iterable[list[str]]) -> Iterator[list[str]]:
+    """Sentences are compared by their letters and digits, whatever their case and tokenization."""
+
+    def key(words: Sequence[str]) -> str:
+        return "".join(filter(str.isalnum, "".join(words).lower()))
+
+    banned, dropped = {key(sentence.words) for sentence in held_out}, 0
+    for words in sentences:
+        if key(words) in banned:
+            dropped += 1
+        else:
+            yield words
+    if dropped:
+        log.info("left out %d sentences of the text that are in the treebank too", dropped)
+
+
+if __name__ == "__main__":
+    raise SystemExit(launch(__doc__, add_arguments, run))

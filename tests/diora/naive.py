@@ -1,0 +1,72 @@
+"""DIORA as its equations read: one sentence, one span and one pair at a time, with autograd."""
+
+from functools import cache
+
+import torch
+from torch.nn.functional import normalize
+
+SIGMA = {
+    "identity": lambda x: x,
+    "relu": torch.relu,
+    "tanh": torch.tanh,
+    "sigmoid": torch.sigmoid,
+    "softmax": lambda x: x.softmax(0),
+}
+
+
+class NaiveChart:
+    def __init__(self, model, vectors):
+        self.model, self.length = model, len(vectors)
+        norm = model.architecture.word_norm
+        self.vectors = norm * normalize(vectors - model.centre, dim=1) if norm else vectors
+        self.inside, self.outside = cache(self._inside), cache(self._outside)
+
+    def _inside(self, start, end):
+        model = self.model
+        if end - start == 1:
+            leaf = torch.tanh(self.vectors[start] @ model.embed.T @ model.leaf + model.inside.biases[0])
+            return normalize(leaf, dim=0), leaf.new_zeros(())
+        return self._mix(
+            model.inside, [(self.inside(start, k), self.inside(k, end)) for k in range(start + 1, end)]
+        )
+
+    def _outside(self, start, end):
+        model = self.model
+        if end - start == self.length:
+            return normalize(model.root, dim=0), model.root.new_zeros(())
+        pairs = [(self.inside(k, start), self.outside(k, end)) for k in range(start)]
+        pairs += [(self.inside(end, k), self.outside(start, k)) for k in range(end + 1, self.length + 1)]
+        return self._mix(model.outside or model.inside, pairs)
+
+    def local(self, weights, a, b):
+        return self.model.architecture.sharpness * a @ weights.bilinear @ b
+
+    def _mix(self, weights, pairs):
+        scores = torch.stack([self.local(weights, a, b) + s + t for (a, s), (b, t) in pairs])
+        vectors = torch.stack([self._compose(weights, a, b) for (a, _), (b, _) in pairs])
+        return normalize(scores.softmax(0) @ vectors, dim=0, eps=1e-8), scores.softmax(0) @ scores
+
+    def _compose(self, weights, a, b):
+        x = torch.cat([a, b])
+        for weight, bias in zip(weights.weights, weights.biases, strict=True):
+            x = torch.relu(x @ weight + bias)
+        if (book := self.model.codebook) is not None:
+            projected = x if book.projection is None else book.projection @ x
+            x = x + book.codes.T @ SIGMA[book.activation](book.codes @ projected)
+        return x
+
+
+def all_spans(length):
+    return [(start, end) for start in range(length) for end in range(start + 1, length + 1)]
+
+
+def all_trees(start, end):
+    """Every binary tree over the span, as a list of (start, middle, end)."""
+    if end - start == 1:
+        return [[]]
+    return [
+        [(start, middle, end), *left, *right]
+        for middle in range(start + 1, end)
+        for left in all_trees(start, middle)
+        for right in all_trees(middle, end)
+    ]

@@ -1,0 +1,154 @@
+import gc
+import json
+import weakref
+from dataclasses import replace
+
+import pytest
+import torch
+
+from baselines.errors import UserError
+from diora_model import MAX_WORDS, Architecture, Diora, architecture
+from diora_model.chart import passes, stages
+from tests.diora.naive import NaiveChart, all_spans
+
+BASE = Architecture(size=10, sharpness=3.0, initialisation="scaled")
+VARIANTS = [
+    {},
+    {"shared": False},
+    {"initialisation": "normal", "sharpness": 1.0},
+    {"word_norm": 2.0, "layers": 3},
+    {"layers": 5, "shared": False, "codes": 4},
+    {"codes": 4, "code_projection": False},
+    *({"codes": 4, "code_activation": name} for name in architecture.ACTIVATIONS),
+]
+
+
+def build(**changes):
+    torch.manual_seed(0)
+    model = Diora(7, replace(BASE, **changes)).double()
+    model.centre.normal_()
+    for weight in model.parameters():
+        weight.data += 0.1 * torch.randn_like(weight)
+    return model
+
+
+def assert_matches_naive(model, lengths):
+    """Every cell and score, and the gradient of a random linear function of them all."""
+    vectors = torch.randn(len(lengths), max(lengths), 7, dtype=torch.float64, requires_grad=True)
+    chart = model(vectors, lengths)
+    fast, slow = [], []
+    for row, length in enumerate(lengths):
+        naive = NaiveChart(model, vectors[row, :length])
+        for span in all_spans(length):
+            fast += [
+                chart.inside(*span)[row],
+                chart.inside_score(*span)[row, None],
+                chart.outside(*span)[row],
+            ]
+            slow += [naive.inside(*span)[0], naive.inside(*span)[1][None], naive.outside(*span)[0]]
+    fast, slow = torch.cat(fast), torch.cat(slow)
+    torch.testing.assert_close(fast, slow)
+    inputs, direction = [vectors, *model.parameters()], torch.randn_like(fast)
+    ours, theirs = (torch.autograd.grad(y, inputs, direction, materialize_grads=True) for y in (fast, slow))
+    torch.testing.assert_close(ours, theirs)
+
+
+@pytest.mark.parametrize("changes", VARIANTS, ids=str)
+def test_cells_and_gradients_match_the_plain_recursion(changes):
+    assert_matches_naive(build(**changes), [5, 5])
+
+
+@pytest.mark.parametrize("lengths", [[1], [2, 2], [3, 6, 1, 5, 2]], ids=str)
+@pytest.mark.parametrize("shared", [True, False])
+def test_short_and_padded_batches(lengths, shared):
+    assert_matches_naive(build(shared=shared, codes=3), lengths)
+
+
+def test_levels_cut_into_blocks(monkeypatch):
+    monkeypatch.setattr(passes, "_CPU_BLOCK_BYTES", 700)
+    assert_matches_naive(build(), [7, 6])
+
+
+def test_gradients_without_the_outside_pass():
+    model, vectors = build(shared=False), torch.randn(1, 4, 7, dtype=torch.float64)
+    outputs = model(vectors, outside=False).inside(0, 4), NaiveChart(model, vectors[0]).inside(0, 4)[0]
+    weights = list(model.parameters())
+    torch.testing.assert_close(
+        *(torch.autograd.grad(y.sum(), weights, materialize_grads=True) for y in outputs)
+    )
+
+
+def test_float32_and_bfloat16_follow_float64_at_a_size_that_takes_the_fast_products():
+    model = Diora(7, replace(BASE, size=128, codes=70))
+    vectors, negatives = torch.randn(24, 8, 7), torch.randn(5, 7)
+
+    def gradient(dtype):
+        model.to(stages.precise(dtype))
+        loss = model.loss(vectors.to(dtype), negatives.to(dtype))
+        return torch.cat([g.flatten() for g in torch.autograd.grad(loss, list(model.parameters()))]).double()
+
+    exact = gradient(torch.float64)
+    assert (gradient(torch.float32) - exact).norm() < 1e-3 * exact.norm()
+    assert (gradient(torch.bfloat16) - exact).norm() < 0.15 * exact.norm()
+
+
+def test_an_identity_projection_makes_the_codebook_one_matrix():
+    codes, x = torch.randn(4, 10), torch.randn(3, 10)
+    expected = x @ (codes.T @ codes + torch.eye(10))
+    torch.testing.assert_close(stages.Codes(codes, codes, "identity").forward(x), expected)
+
+    fixed, learned = build(codes=4, code_projection=False), build(codes=4)
+    learned.load_state_dict(fixed.state_dict() | {"codebook.projection": torch.eye(10)})
+    vectors = torch.randn(2, 4, 7, dtype=torch.float64)
+    torch.testing.assert_close(fixed(vectors).outside_cells, learned(vectors).outside_cells)
+
+
+@pytest.mark.parametrize("name", ["shared", "unshared"])
+def test_the_original_implementations_numbers(shared, name):
+    model = Diora.load(shared / "diora-reference" / f"{name}.pt")
+    assert model.architecture.shared == (name == "shared")
+    for case in json.loads((shared / "diora-reference" / f"{name}.json").read_text()):
+        vectors = torch.tensor(case["word_vectors"])
+        chart = model(vectors)
+        for key in ("inside", "outside", "inside_score"):
+            ours = torch.stack([getattr(chart, key)(*span) for span in case["spans"]], 1)
+            torch.testing.assert_close(ours, torch.tensor(case[key]), atol=1e-4, rtol=0)
+        assert chart.trees() == [list(map(tuple, tree)) for tree in case["trees"]]
+        loss = model.loss(vectors, torch.tensor(case["negative_vectors"]))
+        gradients = torch.autograd.grad(loss, list(model.parameters()), materialize_grads=True)
+        assert loss.item() == pytest.approx(case["loss"], abs=1e-4)
+        assert torch.cat([g.flatten() for g in gradients]).norm() == pytest.approx(
+            case["gradient_norm"], abs=1e-4
+        )
+
+
+def test_a_dropped_chart_is_freed_without_the_cycle_collector():
+    gc.disable()
+    try:
+        chart = build()(torch.randn(1, 4, 7, dtype=torch.float64))
+        tape = weakref.ref(chart.inside_cells.grad_fn.passes)
+        del chart
+        assert tape() is None
+    finally:
+        gc.enable()
+
+
+@pytest.mark.parametrize(
+    ("shape", "lengths", "message"),
+    [
+        ((4, 7), None, "must be .batch, words, 7."),
+        ((1, 4, 8), None, "must be .batch, words, 7."),
+        ((1, 0, 7), None, "must be .batch, words, 7."),
+        ((1, MAX_WORDS + 1, 7), None, f"at most {MAX_WORDS}"),
+        ((2, 4, 7), [4, 5], "from 1 to 4"),
+    ],
+)
+def test_bad_input_is_refused(shape, lengths, message):
+    with pytest.raises(UserError, match=message):
+        Diora(7, BASE)(torch.zeros(shape), lengths)
+
+
+@pytest.mark.parametrize("span", [(2, 2), (-1, 2), (0, 5)])
+def test_a_span_outside_the_sentence_is_refused(span):
+    with pytest.raises(UserError, match="does not fit 4 words"):
+        Diora(7, BASE)(torch.ones(1, 4, 7)).inside(*span)
