@@ -55,15 +55,22 @@ def to_csv(frame: pd.DataFrame) -> str:
 def read_csv(path: str | os.PathLike[str]) -> pd.DataFrame:
     """Read one of our CSV files, with every text cell exactly as it was: `NA`, `=1+1`, `007` or empty."""
     try:
-        frame = pd.read_csv(path, converters=dict.fromkeys(TEXT_COLUMNS, lambda cell: cell.removeprefix("'")))
+        frame = pd.read_csv(
+            path, dtype=dict.fromkeys(TEXT_COLUMNS, str), keep_default_na=False, na_values=[""]
+        )
     except (pd.errors.ParserError, pd.errors.EmptyDataError, UnicodeError) as error:
         raise UserError(
             f"{path} is not comma-separated UTF-8 ({error}); `probing.tables` writes it anew"
         ) from None
-    if "format" not in frame or (len(frame) and not pd.api.types.is_numeric_dtype(frame["format"])):
-        raise UserError(f"{path} has no `format` column of numbers; `probing.tables` writes it anew")
+    if "format" not in frame or (len(frame) and not pd.api.types.is_integer_dtype(frame["format"])):
+        raise UserError(
+            f"{path} has no whole `format` column, so it is cut short or not comma-separated; "
+            "`probing.tables` writes it anew"
+        )
     if (frame["format"] > FORMAT_VERSION).any():
         raise UserError(
             f"{path} has format {frame['format'].max()}, from a newer phrase-probe; upgrade to read it"
         )
+    for name in TEXT_COLUMNS.intersection(frame):
+        frame[name] = frame[name].fillna("").str.removeprefix("'")
     return frame.drop(columns="format")

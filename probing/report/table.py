@@ -23,6 +23,7 @@ class Column:
     heading: str
     group: str = ""
     text: bool = False
+    quoted: bool = False  # not our own figures
 
     @property
     def full_heading(self) -> str:

@@ -115,18 +115,19 @@ class Analysis:
         by_variant = {variant(record.row): record for record in records}
         own = self._finished(_dev_setup(where), name)
         swept = self._finished(sweep_setup(where.method, where.dataset), name)
-        carried = swept and [variant(record.row) for record in own] == [variant(best_on_dev(swept).row)]
-        tried = swept if carried or not own else own
-        if not tried:
+        if not own and not swept:
             if len(scored) == 1:
                 return Entry(scored[0], (), scored)
             reason = f"no dev score to choose among {len(scored)} variants; run them on dev"
             return Entry(_without_scores(where, scored[0], NOT_RUN + reason), (), scored)
-        winner = best_on_dev(tried)
+        winner = best_on_dev(own or swept)
+        # The main sweep's winner had all of that sweep's chances, however few variants were run here.
+        carried = len(swept) > len(own) and variant(best_on_dev(swept).row) == variant(winner.row)
         row = replace(where, **dict(zip(VARIANT_AXES, variant(winner.row), strict=True)))
         absent = Record(row, "", NOT_RUN + "the variant chosen on dev has not been run in this comparison")
-        dev = own[0] if carried else winner
-        return Entry(by_variant.get(variant(row), absent), tried, scored, dev)
+        tried = swept if carried else own
+        unfinished = len(self._groups[setup(tried[0].row)][name]) - len(tried)
+        return Entry(by_variant.get(variant(row), absent), tried, scored, winner, unfinished)
 
 
 def _dev_setup(where: Row) -> Row:

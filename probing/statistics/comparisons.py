@@ -34,12 +34,14 @@ class Entry:
         tried: the dev records that the variant was chosen among; empty if there was no choice to make.
         scored: all of the family's finished records in this comparison.
         on_dev: the chosen variant's dev record: in this setup if it has one, else in the main sweep.
+        unfinished: how many more variants were asked for where the choice was made, and not run.
     """
 
     record: Record
     tried: tuple[Record, ...] = ()
     scored: tuple[Record, ...] = ()
     on_dev: Record | None = None
+    unfinished: int = 0
 
     @property
     def row(self) -> Row:

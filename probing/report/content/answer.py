@@ -30,6 +30,7 @@ def answer(data: Dataset) -> Section | None:
     return section(
         "The answer",
         *(findings.standing(data, comparison) for comparison in headlines),
+        *findings.mixed_weights(data),
         tables[0],
         findings.tries(data, headlines[0]),
         *findings.what_diora_is(data),
@@ -72,6 +73,11 @@ def summary_table(data: Dataset, comparison: Comparison, name: str = "") -> Tabl
         + (", on dev where marked." if any(cell.endswith(" dev") for cell in cells) else "."),
     }
     notes = [text for column, text in legend.items() if column in present]
+    for entry in comparison.rivals:
+        if entry.unfinished:
+            notes.append(
+                f"Not run: {wording.count(entry.unfinished, 'more variant')} of {data.names(entry.row)}."
+            )
     if where.method == "cluster":
         notes.append("Clusters are named after the gold labels of the very split that is scored.")
     if where.split == "dev":

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
-from probing.records.schema import BOUNDS, NOT_RUN, Record, Row
+from probing.records.schema import NOT_RUN, Record, Row
 from probing.report import wording
 from probing.report.content.blocks import Dataset, Section, section
 from probing.report.table import Column, Table
 from probing.statistics.comparisons import Comparison, score
-from probing.statistics.selection import setup, variant
+from probing.statistics.selection import setup
 
 _VARIANTS_NAMED = 3
 _COMMANDS_SHOWN = 8
@@ -62,7 +62,7 @@ def _variants(data: Dataset, comparison: Comparison) -> Table:
 
 
 def missing(data: Dataset) -> list[str]:
-    """A line for each family with work that was not run, or whose records do not all come from one model."""
+    """A line for each family with work that was not run."""
     absent: dict[tuple[Row, str, str], list[Row]] = defaultdict(list)
     stored = {record.row for record in data.records}
     # An entry with a choice but no stored row stands for work that nobody asked for yet.
@@ -71,19 +71,9 @@ def missing(data: Dataset) -> list[str]:
         if not record.ok:
             reason = record.status.removeprefix(NOT_RUN).rstrip(".")
             absent[setup(record.row), data.names(record.row), reason].append(record.row)
-    lines = [
+    return [
         f"{wording.setup_name(where)}: {name}{_which(rows)} not run: {reason}."
         for (where, name, reason), rows in absent.items()
-    ]
-    fingerprints = defaultdict(set)
-    for record in data.records:
-        if record.ok and record.row.encoder not in BOUNDS:
-            fingerprints[data.names(record.row), variant(record.row)].add(
-                record.provenance.get("fingerprint")
-            )
-    mixed = dict.fromkeys(name for (name, _), found in fingerprints.items() if len(found) > 1)
-    return lines + [
-        f"The rows of {name} come from different weights or settings; run them again." for name in mixed
     ]
 
 

@@ -82,4 +82,4 @@ def _verb_tags(data: Dataset, records: list[Record]) -> Figure | None:
         "Figure 3. Rows that differ are clusters that split VPs by verb form. n counts the phrases with a "
         "verb."
     )
-    return Figure(data.stem("verb-tags"), caption, HeatMaps([grid], "share (%)", across=1, digits=0))
+    return Figure(data.stem("verb-tags"), caption, HeatMaps([grid], "share (%)", shares=True))

@@ -75,7 +75,11 @@ def _confusions(data: Dataset, entries: list[Entry]) -> Figure:
         "Confusions of the linear probes on test. Each row sums to 100; shares under 0.5 are left blank."
     )
     caption += " Rarer labels are pooled as (other)." if len(gold) > rest else ""
-    return Figure(data.stem("confusions"), caption, HeatMaps(panels, "share of the gold label (%)", 2, 0))
+    return Figure(
+        data.stem("confusions"),
+        caption,
+        HeatMaps(panels, "share of the gold label (%)", across=2, shares=True),
+    )
 
 
 def _band(band: LengthScore) -> str:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from probing.records.schema import CONTROLS
+from collections import defaultdict
+
+from probing.records.schema import BOUNDS, CONTROLS
 from probing.report import wording
 from probing.report.content.blocks import Dataset
 from probing.statistics.comparisons import Comparison, Entry, Gap, score
-from probing.statistics.selection import family
+from probing.statistics.selection import family, variant
 
-_ABOUT = {"word_vectors": "word vectors", "trained_on": "trained on", "chosen_on": "chosen on"}
+_ABOUT = {"word_vectors": "Word vectors", "trained_on": "Trained on", "chosen_on": "Chosen on"}
 
 
 def standing(data: Dataset, comparison: Comparison) -> str:
@@ -45,6 +47,8 @@ def standing(data: Dataset, comparison: Comparison) -> str:
         own, other = (data.analysis.seed_scores(entry.record) for entry in (best, nearest))
         if min(own) <= max(other):
             sentences.append("But the two overlap when the probe's seed is changed.")
+    if absent := [data.names(e.row) for e in comparison.entries if e.kind == "encoder" and not e.record.ok]:
+        sentences.append(f"Not run, so not compared: {wording.listing(absent)}.")
     return " ".join(sentences)
 
 
@@ -62,11 +66,11 @@ def _size(gap: Gap) -> str:
 
 
 def versus(first: str, second: str, gap: Gap) -> str:
-    """One paired test in words."""
+    """One paired test, as a clause."""
     if gap.verdict == "tied":
         size = f"{wording.signed(gap.difference)} points, {wording.p_value(gap.p_holm)}"
-        return f"{first} cannot be told from {second} ({size})."
-    return f"{first} is {gap.verdict} {second} ({_size(gap)})."
+        return f"{first} cannot be told from {second} ({size})"
+    return f"{first} is {gap.verdict} {second} ({_size(gap)})"
 
 
 def against_controls(data: Dataset, comparison: Comparison) -> str:
@@ -86,7 +90,7 @@ def against_controls(data: Dataset, comparison: Comparison) -> str:
             and (gap := comparison.gap(entry, control))
         ]
         if answers:
-            parts.append(f"{question}: {' '.join(answers)}")
+            parts.append(f"{question}: {'; '.join(answers)}.")
     return " ".join(parts)
 
 
@@ -106,6 +110,20 @@ def tries(data: Dataset, comparison: Comparison) -> str:
     )
 
 
+def mixed_weights(data: Dataset) -> list[str]:
+    """A warning for each family whose model was replaced after some of its rows were made."""
+    fingerprints = defaultdict(set)
+    for record in data.records:
+        if record.ok and record.row.encoder not in BOUNDS:
+            fingerprints[data.names(record.row), variant(record.row)].add(
+                record.provenance.get("fingerprint")
+            )
+    mixed = dict.fromkeys(name for (name, _), found in fingerprints.items() if len(found) > 1)
+    return [
+        f"The rows of {name} come from different weights or settings; run them all again." for name in mixed
+    ]
+
+
 def what_diora_is(data: Dataset) -> list[str]:
     """Where the checkpoints behind the DIORA rows come from, as they say themselves."""
     described: dict[str, dict[str, None]] = {}
@@ -117,5 +135,5 @@ def what_diora_is(data: Dataset) -> list[str]:
             origin = (
                 "our own training, not the paper's" if model == wording.SHIPPED else f"checkpoint {model}"
             )
-            described.setdefault("; ".join([origin, *facts]), {})[encoder] = None
+            described.setdefault(". ".join([origin, *facts]), {})[encoder] = None
     return [f"DIORA here ({', '.join(names)}) is from {facts}." for facts, names in described.items()]

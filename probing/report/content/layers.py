@@ -94,7 +94,7 @@ def _heat_map(data: Dataset, comparison: Comparison, entry: Entry) -> Figure:
         " A dot marks a variant that cannot be told from the best on dev of all families." if tied else ""
     )
     stem = data.stem(f"{entry.row.method}-heat-map_{wording.family_slug(entry.row)}")
-    return Figure(stem, caption, HeatMaps(panels, _axis(entry), across=1, digits=1))
+    return Figure(stem, caption, HeatMaps(panels, _axis(entry)))
 
 
 def _curves(data: Dataset, comparison: Comparison, entry: Entry) -> Figure | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import replace
+from itertools import pairwise
 
 from probing.records.schema import BOUNDS, CONTROLS, NOT_RUN, Record, Row
 from probing.report import wording
@@ -34,6 +35,7 @@ def parsing(data: Dataset) -> Section | None:
     full, short = _lines(data, "test"), _lines(data, "all")
     return section(
         "Beside the paper" if _is_wsj(data) else "Labelled parsing by clustering",
+        _ranking(data, full),
         _paper_table(data, full, 1),
         _paper_table(data, short, 2),
         *_fewer_dimensions(data),
@@ -42,9 +44,9 @@ def parsing(data: Dataset) -> Section | None:
 
 
 def _is_wsj(data: Dataset) -> bool:
-    """The paper's figures say nothing of another treebank. Only the Penn Treebank is split by sections."""
-    by_sections = any("sections" in record.provenance.get("data_split", "") for record in data.records)
-    return by_sections or bool(re.search(r"wsj|ptb", data.name, re.IGNORECASE))
+    """The paper's figures say nothing of another treebank."""
+    clues = {data.name, *(record.provenance.get("data_split", "") for record in data.records)}
+    return any(re.search(r"wsj|ptb|penn treebank", clue, re.IGNORECASE) for clue in clues)
 
 
 def _lines(data: Dataset, split: str) -> _Lines:
@@ -76,26 +78,52 @@ def _sections(lines: _Lines) -> list[list[Row]]:
             else 1
         )
 
-    paper = [*quoted.TABLE_1]
+    paper = [*quoted.TABLES[1]]
     keys = sorted(lines, key=lambda key: ((*paper, key.encoder).index(key.encoder), row_order(key)))
     return [[key for key in keys if part(key) == index] for index in range(4)]
+
+
+def _quoted(data: Dataset, key: Row, number: int) -> tuple[tuple[float, float], ...]:
+    """The paper's figures for a line, if it has the same kind of model."""
+    other_model = key.encoder == "bert" and key.model and not data.names.model(key).startswith("bert-")
+    if other_model or key.projection != "none" or not _is_wsj(data):
+        return ()
+    return quoted.TABLES[number].get(key.encoder, ())
+
+
+def _ranking(data: Dataset, lines: _Lines) -> str:
+    """The encoders that both sides ran, in order of our score."""
+    scores = [
+        (own["gold"].scores["sentence_f1"], figures[0][0], data.names(key))
+        for key, own in lines.items()
+        if key.encoder not in BOUNDS and "gold" in own and "sentence_f1" in own["gold"].scores
+        if (figures := _quoted(data, key, 1))
+    ]
+    scores.sort(reverse=True)
+    if len(scores) < 2:
+        return ""
+    same = all(one[1] >= other[1] for one, other in pairwise(scores))
+    listed = wording.listing([f"{name} {ours:.1f} ({theirs})" for ours, theirs, name in scores])
+    return (
+        f"With gold trees on test, our F1 by sentence (and the paper's) is {listed}. "
+        f"The order {'is' if same else 'is not'} the paper's."
+    )
 
 
 def _paper_table(data: Dataset, lines: _Lines, number: int) -> Table | None:
     if not lines:
         return None
-    figures = (quoted.TABLE_1 if number == 1 else quoted.TABLE_2) if _is_wsj(data) else {}
+    figures = quoted.TABLES[number] if _is_wsj(data) else {}
     for encoder in figures.keys() - {key.encoder for key in lines if key.projection == "none"}:
         key = Row("", "", encoder)
         lines = {**lines, key: {"gold": Record(key, "", NOT_RUN + "no record of it in this comparison")}}
 
     def line(key: Row) -> list[str]:
         cells = [_name(data, key)]
-        other_model = key.encoder == "bert" and key.model and not data.names.model(key).startswith("bert-")
         for index, trees in enumerate(_TREES):
             cells += _ours(lines[key].get(trees))
-            if key.encoder in figures and key.projection == "none" and not other_model:
-                mean, highest = figures[key.encoder][index]
+            if theirs := _quoted(data, key, number):
+                mean, highest = theirs[index]
                 cells.append(f"{mean}" if key.encoder in BOUNDS else f"{mean} / {highest}")
             else:
                 cells.append("")
@@ -103,8 +131,9 @@ def _paper_table(data: Dataset, lines: _Lines, number: int) -> Table | None:
 
     columns = [Column("Encoder", text=True)]
     for trees in _TREES:
-        headings = ("Ours, corpus", "Ours, by sentence", "Paper (quoted)")
-        columns += [Column(heading, f"{trees.capitalize()} trees") for heading in headings]
+        group = f"{trees.capitalize()} trees"
+        columns += [Column(heading, group) for heading in ("Ours, corpus", "Ours, by sentence")]
+        columns.append(Column("Paper (quoted)", group, quoted=True))
     subject = "the test split" if number == 1 else "sentences of up to 10 words, without punctuation"
     title = f"Labelled F1 on {subject} ({data.name})" + (
         f", beside the paper's Table {number}" if figures else ""
@@ -165,14 +194,14 @@ def _fewer_dimensions(data: Dataset) -> list[str]:
         if entry.row.encoder == "diora-cb-scores" and reduced:
             others = [other.record for other in reduced.rivals if other.row.encoder != entry.row.encoder]
             answers = [
-                findings.versus(data.names(entry.row), _name(data, gap.second.row), gap)
+                findings.versus(data.names(entry.row), f"{data.names(gap.second.row)} after PCA", gap)
                 for gap in gaps((entry.record, other) for other in others)
             ]
             if answers:
                 question = (
                     f"Is it just fewer dimensions? At {entry.record.dim} for all, on test with gold trees:"
                 )
-                paragraphs.append(" ".join([question, *answers]))
+                paragraphs.append(f"{question} {'; '.join(answers)}.")
     return paragraphs
 
 

@@ -3,7 +3,7 @@
 SOURCE = "Drozdov, Verga, Chen, Iyyer and McCallum (EMNLP 2019)"
 
 # For each encoder, in the paper's order: mean and maximum F1 with gold trees, then with induced trees.
-TABLE_1 = {
+_TABLE_1 = {
     "upper-bound": ((76.3, 76.3), (59.7, 59.7)),
     "majority": ((30.6, 30.6), (24.5, 24.5)),
     "elmo": ((58.5, 59.4), (43.5, 48.2)),
@@ -13,7 +13,7 @@ TABLE_1 = {
     "diora-cb": ((64.5, 65.5), (49.8, 50.6)),
     "diora-cb-scores": ((66.4, 67.8), (50.4, 51.5)),
 }
-TABLE_2 = {
+_TABLE_2 = {
     "upper-bound": ((86.0, 86.0), (64.6, 64.6)),
     "majority": ((32.0, 32.0), (25.2, 25.2)),
     "elmo": ((67.8, 68.9), (50.1, 53.0)),
@@ -23,3 +23,4 @@ TABLE_2 = {
     "diora-cb": ((73.2, 75.7), (54.5, 56.6)),
     "diora-cb-scores": ((74.9, 76.7), (53.9, 55.1)),
 }
+TABLES = {1: _TABLE_1, 2: _TABLE_2}

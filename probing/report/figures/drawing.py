@@ -127,16 +127,16 @@ def _heat_maps(figure: Figure, plot: HeatMaps) -> None:
     rows = max(len(panel.rows) for panel in plot.panels)
     figure.set_size_inches(WIDTH, down * (0.9 + 0.23 * rows))
     values = [value for panel in plot.panels for row in panel.values for value in row if value is not None]
-    scale = Normalize(min(values), max(values) + 1e-9)
+    scale = Normalize(0, 100) if plot.shares else Normalize(min(values), max(values) + 1e-9)
     for index, panel in enumerate(plot.panels):
-        _grid(figure.add_subplot(down, across, index + 1), panel, scale, plot.digits)
+        _grid(figure.add_subplot(down, across, index + 1), panel, scale, 0 if plot.shares else 1, across)
     bar = figure.colorbar(
         figure.axes[0].collections[0], ax=figure.axes, label=plot.scale, aspect=6 + 2 * rows * down
     )
     bar.outline.set_visible(False)  # type: ignore[operator]
 
 
-def _grid(axes: Axes, panel: Grid, scale: Normalize, digits: int) -> None:
+def _grid(axes: Axes, panel: Grid, scale: Normalize, digits: int, across: int) -> None:
     values = np.array(panel.values, dtype=float)
     x, y = (np.arange(size + 1) - 0.5 for size in values.shape[::-1])
     axes.pcolormesh(
@@ -158,7 +158,7 @@ def _grid(axes: Axes, panel: Grid, scale: Normalize, digits: int) -> None:
         )
         axes.add_patch(box)
     columns = [_short(label, 14) for label in panel.columns]
-    slanted = crowded or (not digits and len(columns) * max(map(len, columns)) > 30)
+    slanted = len(columns) * max(map(len, columns)) > (80 if across == 1 else 30)
     axes.set_xticks(range(len(columns)), columns, rotation=90 if slanted else 0)
     axes.set_yticks(range(len(panel.rows)), [_short(label, 24) for label in panel.rows])
     axes.set(title=_short(panel.title, 44), xlabel=panel.x_axis, ylabel=panel.y_axis)

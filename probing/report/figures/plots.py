@@ -69,12 +69,12 @@ class Scores:
 
 @dataclass(frozen=True)
 class HeatMaps:
-    """Heat maps on one scale, `across` to a line. Cells show their value to `digits` decimals."""
+    """Heat maps on one scale, `across` to a line. `shares` are whole percentages, on a scale of 0 to 100."""
 
     panels: Sequence[Grid]
     scale: str
-    across: int
-    digits: int
+    across: int = 1
+    shares: bool = False
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,116 @@
+from dataclasses import replace
+from itertools import combinations, product
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import stats
+
+from probing.statistics import intervals as intervals_module
+from probing.statistics.breakdowns import label_scores, length_scores
+from probing.statistics.intervals import RESAMPLES, bootstrap, intervals
+from probing.statistics.significance import ALPHA, SMALLEST_P, holm, paired_p, seed_test, sign_flip_test
+from tests.report.synthetic import cluster_row, clustering, probe, probe_row
+
+
+def equal_systems(random, systems, sentences):
+    """Sentences differ in difficulty, and each system has its own luck with each, so spans are correlated."""
+    total = random.integers(1, 30, sentences)
+    skill = random.normal(1.5, 1, sentences) + random.normal(0, 1, (systems, sentences))
+    return random.binomial(total, 1 / (1 + np.exp(-skill))), total
+
+
+@settings(derandomize=True, deadline=None, max_examples=60)
+@given(st.lists(st.integers(-40, 40), min_size=1, max_size=9))
+def test_the_paired_test_equals_enumeration(differences):
+    sums = np.array(list(product([1, -1], repeat=len(differences)))) @ differences
+    expected = np.mean(np.abs(sums) >= abs(sum(differences)))
+    assert sign_flip_test(np.array(differences)) == pytest.approx(expected, abs=1e-10)
+
+
+@pytest.mark.parametrize("wins", [1010, 1050, 1120, 1200, 2000])
+def test_the_paired_test_is_exact_far_into_the_tail(wins):
+    expected = max(stats.binomtest(wins, 2000).pvalue, SMALLEST_P)
+    assert sign_flip_test(np.repeat([1, -1], [wins, 2000 - wins])) == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.mark.parametrize("sentences", [15, 200])
+def test_equal_systems_are_told_apart_5_percent_of_the_time(sentences):
+    random = np.random.default_rng(1)
+    pairs = (equal_systems(random, 2, sentences)[0] for _ in range(1500))
+    assert 0.025 < np.mean([sign_flip_test(one - other) < ALPHA for one, other in pairs]) < 0.065
+
+
+def test_holm_holds_the_rate_of_any_false_finding_among_many_pairs():
+    random = np.random.default_rng(2)
+    raw = [
+        [sign_flip_test(one - other) for one, other in combinations(equal_systems(random, 5, 40)[0], 2)]
+        for _ in range(300)
+    ]
+    assert np.mean([min(p_values) < ALPHA for p_values in raw]) > 0.15
+    assert np.mean([min(holm(p_values)) < ALPHA for p_values in raw]) < 0.065
+
+
+def test_holm_by_hand():
+    assert holm([0.04, 0.01, 0.03, 0.6, 0.005]) == pytest.approx([0.09, 0.04, 0.09, 0.6, 0.025])
+    assert holm([0.7, 0.9]) == [1, 1]
+
+
+def test_the_seed_test_is_welchs():
+    one, other = [60.1, 61.0, 59.2, 60.6, 62.0], [58.0, 61.5, 57.1]
+    assert seed_test(one, other) == pytest.approx(stats.ttest_ind(one, other, equal_var=False).pvalue)
+    assert seed_test([1, 1], [1, 1]) == 1
+
+
+def test_a_gap_between_clusterings_must_also_hold_over_seeds():
+    one, other = clustering(cluster_row(layer="1"), 60), clustering(cluster_row(layer="2"), 52)
+    assert paired_p(one, other) < 0.01
+    unsteady = replace(other, details={**other.details, "seed_f1": [30, 70, 40, 68, 52]})
+    assert paired_p(one, unsteady) > ALPHA
+
+
+def test_records_of_different_spans_are_not_tested():
+    assert paired_p(probe(probe_row(), 90), probe(probe_row(), 50, sentences=61)) is None
+
+
+def test_the_bootstrap_equals_plain_resampling_in_any_company(monkeypatch):
+    correct, total = equal_systems(np.random.default_rng(3), 3, 50)
+    draws = np.random.RandomState(0).randint(50, size=(RESAMPLES, 50), dtype=np.int32)
+    expected = [
+        np.percentile([own[draw].sum() / total[draw].sum() for draw in draws], [2.5, 97.5]) for own in correct
+    ]
+    together = bootstrap(correct, np.tile(total, (3, 1)))
+    assert together == pytest.approx(np.array(expected))
+    monkeypatch.setattr(intervals_module, "_WEIGHTS_AT_ONCE", 777)
+    assert bootstrap(correct[1:2], total[None]).tolist() == together[1:2].tolist()
+
+
+def test_intervals_cover_the_truth_95_percent_of_the_time():
+    random = np.random.default_rng(4)
+    total = random.integers(1, 30, (600, 200))
+    low, high = bootstrap(random.binomial(total, random.beta(4, 1, total.shape)), total).T
+    assert 0.92 < np.mean((low < 0.8) & (high > 0.8)) < 0.975
+
+
+def test_intervals_are_on_the_scale_of_their_scores():
+    one, other = probe(probe_row(), 80), clustering(cluster_row(), 40)
+    found = intervals([one, other, probe(probe_row(layer="1"), 80, sentences=1)])
+    assert found.keys() == {one.row, other.row}
+    assert np.mean(found[one.row]) == pytest.approx(one.scores["test_accuracy"], abs=0.5)
+    assert np.mean(found[other.row]) == pytest.approx(other.scores["f1_mean"], abs=0.5)
+
+
+def test_scores_by_label_and_length_by_hand():
+    details = {
+        "labels": ["A", "B", "C", "unused"],
+        "confusion": [[0, 0, 6], [0, 2, 2], [1, 0, 2]],
+        "by_length": [[2, 3, 4], [11, 1, 1], [15, 1, 3], [249, 1, 2]],
+    }
+    record = replace(probe(probe_row(), 80), details=details)
+    assert label_scores(record) == [
+        ("A", 8, 8, 6, 75, 75, 75),
+        ("B", 2, 0, 0, None, 0, 0),
+        ("C", 0, 2, 0, 0, None, 0),
+    ]
+    assert length_scores(record) == [(2, 2, 4, 3, 75), (11, 15, 4, 2, 50), (31, None, 2, 1, 50)]
