@@ -10,6 +10,7 @@ import re
 from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from probing.corpora.faults import MAX_DEPTH, MAX_WORDS, TOO_LONG, Malformed, shown
 
@@ -188,13 +189,15 @@ class _Parser:
             if opening[2] in WRAPPERS and label in WRAPPERS | {None}:
                 return opening.start()
             after_blank = self.text[max(0, opening.start() - 2) : opening.start()] == "\n\n"
-            if len(opening[1]) <= self._column(first) and (after_blank or not self._spread_flush(first)):
+            plausible = after_blank or opening[2] == label or not self._unindented
+            if plausible and len(opening[1]) <= self._column(first):
                 return opening.start()
         return len(self.text)
 
-    def _spread_flush(self, first: int) -> bool:
-        """Whether the tree at `first` is laid out over lines without indentation."""
-        return bool(re.compile(r"\([^\n)]*\n\(").match(self.text, first, first + 40))
+    @cached_property
+    def _unindented(self) -> bool:
+        """Whether this text lays its trees out over lines without indenting them."""
+        return len(re.findall(r"\([^\s()]* *\n\(", self.text)) > 1 + len(self.line_ends) / 10
 
     def _label(self, position: int) -> str:
         token = _TOKEN.match(self.text, position)

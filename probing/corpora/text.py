@@ -22,7 +22,7 @@ from probing.corpora.sources import NotText, Source, TextFile, described
 from probing.corpora.trees import tree_sentences
 
 _LINES_SAMPLED = 500
-_TYPOGRAPHY = str.maketrans({"“": " `` ", "”": " '' ", "‘": " ` ", "’": "'", "…": " ... "})
+_TYPOGRAPHY = str.maketrans({"“": " `` ", "‘": " ` ", "’": "'", "…": " ... "})
 
 
 def read_sentences(
@@ -66,8 +66,8 @@ def tokenize(line: str) -> list[str]:
     >>> tokenize('She said "it isn\\'t (very) far."')
     ['She', 'said', '``', 'it', 'is', "n't", '(', 'very', ')', 'far', '.', "''"]
     """
-    # NLTK finds a final stop only before straight quotes, so curly ones at the end become those.
-    line = re.sub(r"”(?=[\s)\]’”]*$)", '"', line.strip())
+    # NLTK tells a closing quote by the lack of a space before it, and knows only straight ones.
+    line = re.sub(r"\s?(”|(?<=\s)''(?!\S))", '"', " ".join(line.split()))
     return _penn_tokenizer()(" ".join(line.translate(_TYPOGRAPHY).split()))
 
 

@@ -1,0 +1,146 @@
+import gzip
+import http.server
+import json
+import shutil
+import threading
+from functools import partial
+
+import pytest
+
+from baselines.errors import Unavailable, UserError
+from baselines.runtime.settings import Runtime
+from probing.corpora import nli
+from probing.corpora.text import read_sentences, tokenize
+
+A, B, C = "A dog (a pug) runs.", "\"It isn't slow.", "Yes, it sleeps."
+EXPECTED = [s.split() for s in ("A dog ( a pug ) runs .", "`` It is n't slow .", "Yes , it sleeps .")]
+PARSES = {
+    A: "( ( A dog ) ( -LRB- a pug -RRB- ) runs . )",
+    B: "( `` It is n't slow . )",
+    C: "( Yes , it sleeps . )",
+}
+
+
+def json_lines(*records):
+    return "".join(json.dumps(record) + "\n" for record in records)
+
+
+def quoted(text):
+    return '"' + text.replace('"', '""') + '"'
+
+
+SNLI = json_lines(
+    *(
+        {
+            "sentence1": A,
+            "sentence1_binary_parse": PARSES[A],
+            "sentence2": s,
+            "sentence2_binary_parse": PARSES[s],
+        }
+        for s in (B, C)
+    )
+)
+LAYOUTS = {
+    "snli.jsonl": SNLI,
+    "snli.jsonl.gz": gzip.compress(SNLI.encode()),
+    "jiant.jsonl": json_lines({"premise": A, "hypothesis": B}, {"premise": A, "hypothesis": C + " "}),
+    "snli.txt": f"gold_label\tsentence1\tsentence2\tlabel1\tlabel2\n-\t{A}\t{B}\tx\n-\t{A}\t{C}\tx\ty\tz\n",
+    "saved.tsv": f"Title\r\n\r\nSentence1\tSentence2\r\n{A}\t{quoted(B)}\r\n\t\r\n{A}\t{C}\r\n",
+    "table.csv": f"premise,hypothesis\n{A},{quoted(B)}\n{A},{quoted(C)}\n",
+    "column.csv": f"text\n{A}\n{quoted(B)}\n{quoted(C)}\n",
+    "raw.txt": f"{A}\n\n{B}\n{A}\n{C}".encode("utf-16"),
+    "tokens.txt": "A dog -LRB- a pug -RRB- runs .\n`` It is n't slow .\nYes , it sleeps .\n",
+    "trees.mrg": "".join(
+        f"(S {' '.join(f'(_ {w})' for w in p.split() if w not in '()')})\n" for p in PARSES.values()
+    ),
+    "spans.jsonl": json_lines(*({"words": words, "spans": []} for words in EXPECTED)),
+    "chunks.txt": "\n".join("".join(f"{word} B-X\n" for word in words) for words in EXPECTED),
+}
+
+
+@pytest.mark.parametrize("name", LAYOUTS)
+def test_every_layout_gives_each_sentence_once(write, name):
+    assert list(read_sentences([write(LAYOUTS[name], name)])) == EXPECTED
+
+
+@pytest.mark.parametrize(
+    "text", ["(Laughter)\nIt (mostly) works.", "Well, text\nis text.", "[1] See (a).\n# Two"]
+)
+def test_prose_is_not_taken_for_another_format(write, text):
+    assert list(read_sentences([write(text)])) == [tokenize(line) for line in text.splitlines()]
+
+
+def test_tokens_are_left_as_they_are(write):
+    path = write("I cannot go , AT&T said .\n")
+    assert list(read_sentences([path])) == [["I", "cannot", "go", ",", "AT&T", "said", "."]]
+    assert list(read_sentences([path], tokenized=False))[0][1:3] == ["can", "not"]
+
+
+@pytest.mark.parametrize(
+    "line, tokens",
+    [
+        ("Mr. Lee's dogs can't pay $3.50, or 1,000.", "Mr. Lee 's dogs ca n't pay $ 3.50 , or 1,000 ."),
+        ("She said “it isn’t far.”", "She said `` it is n't far . ''"),
+        ("“Go,” he said (twice)…", "`` Go , '' he said ( twice ) ..."),
+        ("He said ‘stop.’", "He said ` stop . '"),
+        ("  ", ""),
+    ],
+)
+def test_tokenize(line, tokens):
+    assert tokenize(line) == tokens.split()
+
+
+@pytest.mark.parametrize(
+    "name, text, message",
+    [
+        ("a.jsonl", SNLI + SNLI[:30], "line 3: the line is not one whole JSON object"),
+        ("a.jsonl", '{"question": "Why?"}', "line 1: the row has none of the fields"),
+        ("a.tsv", "sentence1\tsentence2\na\tb\nc\n", "line 3: the row has no text for sentence2"),
+        ("a.csv", "premise,hypothesis\nYes, no,maybe\n", "line 2: .*more cells than the header"),
+        ("a.tsv", "1\tA dog.\tA cat.\n", "no header"),
+        ("a.json", f"[{SNLI}]", "one JSON array"),
+        ("a.txt", "\n\n", "holds no sentences"),
+    ],
+)
+def test_bad_text_is_refused(write, name, text, message):
+    with pytest.raises(UserError, match=message):
+        list(read_sentences([write(text, name)]))
+
+
+@pytest.fixture
+def site(tmp_path, monkeypatch, write):
+    """Serves a small zip that is laid out as SNLI's is, on loopback."""
+    for name, text in {
+        "snli_1.0/snli_1.0_dev.jsonl": SNLI,
+        "snli_1.0/snli_1.0_dev.txt": LAYOUTS["snli.txt"],
+        "snli_1.0/README.txt": "Not a sentence of the corpus.",
+        "__MACOSX/snli_1.0/._snli_1.0_dev.txt": "\0",
+    }.items():
+        write(text, f"unpacked/{name}")
+    shutil.make_archive(tmp_path / "site/snli_1.0", "zip", tmp_path / "unpacked")
+    write("<html>Please log in</html>", "site/multinli_1.0.zip")
+    handler = partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path / "site")
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        for name in nli.NLI_URLS:
+            monkeypatch.setitem(nli.NLI_URLS, name, f"http://127.0.0.1:{server.server_port}/{name}_1.0.zip")
+        yield
+        server.shutdown()
+
+
+def test_downloading(site, tmp_path):
+    online, offline = (
+        Runtime(cache_dir=tmp_path / "cache"),
+        Runtime(cache_dir=tmp_path / "cache", offline=True),
+    )
+    with pytest.raises(Unavailable, match="offline.*give the path"):
+        nli.download_nli("snli", offline)
+    path = nli.download_nli("snli", online)
+    path.write_bytes(path.read_bytes()[:-40])
+    assert nli.download_nli("snli", online) == nli.download_nli("snli", offline) == path
+    assert list(read_sentences([path])) == EXPECTED
+    with pytest.raises(Unavailable, match="not a whole zip"):
+        nli.download_nli("multinli", online)
+    with pytest.raises(UserError, match="Did you mean multinli"):
+        nli.download_nli("multi-nli", online)
