@@ -64,7 +64,7 @@ class PhraseEncoder(ABC):
         return [self]
 
     def storage(self) -> Storage | None:
-        """What this encoder keeps on disk, if anything, so that a sweep can check for room and fill it first."""
+        """What this encoder keeps on disk, if anything, so that a sweep can check for room first."""
         return None
 
 

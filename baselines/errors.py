@@ -25,6 +25,10 @@ class Unavailable(UserError):
         return f"{self.reason}. {self.remedy}" if self.remedy else self.reason
 
 
+class Inapplicable(Unavailable):
+    """A variant that the model cannot give, whatever the user does: `max+cls+eos` on GPT-2, for one."""
+
+
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> UserError:
     """The error for a mistyped name, with its near misses.
 

@@ -30,7 +30,7 @@ class Loader:
         self._backbones: dict[tuple[str, str | None], Backbone | Unavailable] = {}
 
     def variants(self, encoder: str, model: str | None = None) -> list[Variant]:
-        """The variants of `encoder`. Only a transformer other than the default is looked at, for its depth."""
+        """The variants of `encoder`. A transformer other than the default is opened, for its depth."""
         deep = encoder in ("bert", "bert-random") and model not in (None, DEFAULT_TRANSFORMER)
         return variants(encoder, self._transformer(model).depth if deep else DEFAULT_DEPTH)
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from baselines.backbone import Backbone
 from baselines.encoder import PhraseEncoder, Sentences, Spans, check_spans
-from baselines.errors import Unavailable
+from baselines.errors import Inapplicable
 from baselines.pooling import ENDS, POOLS, Part, Pieces, range_means
 from baselines.runtime.files import digest
 
@@ -18,16 +18,14 @@ class PooledEncoder(PhraseEncoder):
     """Each layer pooled, and the results side by side in layer order.
 
     Args:
-        subwords: `mean` makes each word the mean of its pieces first; otherwise the rows are pooled as they are.
+        subwords: `mean` makes each word the mean of its pieces first; otherwise rows are pooled as they are.
     """
 
     cheap = True
 
     def __init__(self, backbone: Backbone, subwords: str, pool: str, layers: Sequence[int]) -> None:
         if ENDS in POOLS[pool] and not backbone.has_ends:
-            raise Unavailable(
-                "the model has no [CLS] and [SEP] tokens", f"Choose a pooling other than {pool}"
-            )
+            raise Inapplicable("the model has no [CLS] and [SEP] tokens")
         self._backbone = backbone
         self._blocks = [_Block(backbone, subwords, part, layer) for layer in layers for part in POOLS[pool]]
         self.dim = sum(block.dim for block in self._blocks)

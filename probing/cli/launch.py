@@ -7,8 +7,10 @@ import errno
 import io
 import logging
 import os
+import shlex
 import sys
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
 from baselines.errors import UserError
 
@@ -22,12 +24,14 @@ def launch(
     argv: Sequence[str] | None = None,
     prog: str | None = None,
 ) -> int:
-    """Parse `argv`, call `run`, and return the exit status."""
+    """Parse `argv`, call `run`, and return the exit status. `args.command_line` is what was typed."""
     parser = argparse.ArgumentParser(
         prog=prog, description=description, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     add_arguments(parser)
     args = parser.parse_args(argv)
+    name = prog or f"phrase-probe {Path(sys.argv[0]).stem}"
+    args.command_line = f"{name} {shlex.join(sys.argv[1:] if argv is None else argv)}".strip()
     _set_up_output()
     try:
         status = run(args) or 0

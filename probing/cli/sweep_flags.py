@@ -1,0 +1,111 @@
+"""The flags of every command that loads encoders or fills rows."""
+
+from __future__ import annotations
+
+import argparse
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from baselines.catalogue import AXES, DEFAULT_TRANSFORMER, SUBWORDS, Variant
+from baselines.pooling import POOLS
+from probing.cli.runtime_flags import runtime_from
+from probing.encoders.registry import ALL, Models, Registry
+from probing.records.schema import CONTROLS
+
+if TYPE_CHECKING:
+    from probing.corpora.types import Dataset
+    from probing.sweep.runner import Sweep
+
+
+def whole_number(lowest: int, highest: int = 2**31) -> Callable[[str], int]:
+    """An argparse type."""
+
+    def parse(text: str) -> int:
+        if not re.fullmatch(r"[0-9]{1,10}", text) or not lowest <= int(text) <= highest:
+            limit = f"from {lowest} to {highest}" if highest < 2**31 else f"of at least {lowest}"
+            raise argparse.ArgumentTypeError(f"{text!r} is not a whole number {limit}")
+        return int(text)
+
+    return parse
+
+
+def byte_size(text: str) -> int:
+    """An argparse type for `8G`, `1.5GB`, `4GiB` or `500M`. A bare number is gigabytes."""
+    match = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?(?:([kmgt])(i)?b?)?", text.strip().lower())
+    if not match:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a size such as 8G or 500M")
+    return int(float(match[1]) * (1024 if match[3] else 1000) ** (1 + "kmgt".index(match[2] or "g")))
+
+
+def add_variant_flags(parser: argparse.ArgumentParser) -> None:
+    """`--encoder` and the axes."""
+    group = parser.add_argument_group("variants", "Each takes several values; an axis left out is swept.")
+    for flag, text in (
+        (
+            "encoder",
+            f"{', '.join(ALL)}, or all (the default); {', '.join(CONTROLS)}; or package.module:Class",
+        ),
+        ("subwords", ", ".join(SUBWORDS)),
+        ("pool", ", ".join(POOLS)),
+        ("layer", "BERT: 1 to 12, 1..4, 5..8, 9..12. ELMo: 0, 1, 2, all"),
+    ):
+        group.add_argument(f"--{flag}", nargs="+", action="extend", metavar=flag.upper(), help=text)
+
+
+def add_model_flags(parser: argparse.ArgumentParser) -> None:
+    """Which weights stand behind each family, and the seed."""
+    group = parser.add_argument_group("models")
+    group.add_argument(
+        "--model",
+        default=DEFAULT_TRANSFORMER,
+        help="the transformer: a hub name or a folder (default: %(default)s)",
+    )
+    group.add_argument(
+        "--elmo", metavar="NAME|DIR", help="an official name or a folder (default: the paper's)"
+    )
+    group.add_argument("--diora", metavar="FILE", help="a checkpoint (default: the shipped one)")
+    group.add_argument("--diora-cb", metavar="FILE", help="one with a codebook (default: the shipped one)")
+    group.add_argument("--seed", type=whole_number(0), default=0, metavar="N", help="(default: 0)")
+
+
+def add_output_flags(parser: argparse.ArgumentParser) -> None:
+    """Where results go, and what computing them may take."""
+    group = parser.add_argument_group("output")
+    group.add_argument("--out", type=Path, metavar="DIR", help="(default: results)")
+    group.add_argument("--force", action="store_true", help="compute stored rows again")
+    group.add_argument(
+        "--max-memory",
+        type=byte_size,
+        metavar="SIZE",
+        help="such as 4G; vectors past it are streamed from disk (default: 7G, or 3/4 of the machine's)",
+    )
+
+
+def registry_from(args: argparse.Namespace) -> Registry:
+    """The encoders that the model and runtime flags describe."""
+    return Registry(Models(args.model, args.elmo, args.diora, args.diora_cb), runtime_from(args), args.seed)
+
+
+def variants_from(args: argparse.Namespace, registry: Registry) -> list[Variant]:
+    """The variants that the variant flags select. `a,b` is read as `a b`."""
+
+    def values(flag: str) -> list[str] | None:
+        given = getattr(args, flag)
+        return given and [part.strip() for value in given for part in value.split(",") if part.strip()]
+
+    return registry.select(values("encoder") or ["all"], **{axis: values(axis) for axis in AXES})
+
+
+def sweep_from(
+    args: argparse.Namespace, dataset: Dataset, registry: Registry, default_out: str = "results"
+) -> Sweep:
+    """A sweep that stores into `--out`, which is made now so that a bad path fails before any work."""
+    from probing.records.store import Store
+    from probing.sweep.runner import Sweep
+
+    out = args.out or Path(default_out)
+    sweep = Sweep(dataset, registry, Store(out), args.max_memory, args.force, args.command_line)
+    out.mkdir(parents=True, exist_ok=True)
+    return sweep

@@ -1,0 +1,1 @@
+"""The two ways to evaluate phrase vectors: probes, and clustering."""

@@ -1,0 +1,1 @@
+"""Unsupervised evaluation: the clustering protocol of Drozdov et al. (2019)."""

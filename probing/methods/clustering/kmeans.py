@@ -1,0 +1,106 @@
+"""k-means with greedy k-means++ seeding, as in scikit-learn, for all seeds at once.
+
+Each cluster is held as the inner products of its sum with every point. A step then costs only as much as
+the points that moved, and the centroids are never formed.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from probing.methods.clustering.kernels import Kernel, Sums
+
+MAX_STEPS = 300
+# A seed has converged when no more than this share of the points moves in a step.
+SETTLED = 0.0005
+
+
+class Clustering(NamedTuple):
+    """Attributes: both (seeds, n), each point's cluster and its squared distance to that centroid."""
+
+    cluster: Tensor
+    distance: Tensor
+
+
+def kmeans(kernel: Kernel, k: int, seeds: Sequence[int]) -> Clustering:
+    """Cluster the kernel's points once for each seed. The points should be centred, to spare float32."""
+    runs, n, device = len(seeds), len(kernel.norms), kernel.norms.device
+    cluster = _seed_clusters(kernel, k, seeds)
+    products = kernel.products(memberships(cluster, k)).reshape(runs, k, n).contiguous()
+    distance = kernel.norms.new_empty(runs, n)
+    active = list(range(runs))
+    for _ in range(MAX_STEPS):
+        points, left, joined = [], [], []
+        for run in list(active):
+            nearest, distance[run] = _nearest(products[run], cluster[run], kernel.norms)
+            (moved,) = (nearest != cluster[run]).nonzero(as_tuple=True)
+            if len(moved) <= SETTLED * n:
+                active.remove(run)
+            else:
+                points.append(moved)
+                left.append(cluster[run, moved] + run * k)
+                joined.append(nearest[moved] + run * k)
+            cluster[run] = nearest
+        if not active:
+            break
+        point = torch.cat(points)
+        changed, target = torch.cat(left + joined).unique(return_inverse=True)
+        weight = torch.tensor([-1.0, 1.0], device=device).repeat_interleave(len(point))
+        products.view(-1, n).index_add_(
+            0, changed, kernel.products(Sums(point.repeat(2), weight, target, len(changed)))
+        )
+    return Clustering(cluster, distance)
+
+
+def memberships(cluster: Tensor, k: int) -> Sums:
+    """The sum of each cluster's points, seed after seed, for `cluster` (seeds, n)."""
+    runs, n = cluster.shape
+    target = cluster + k * torch.arange(runs, device=cluster.device)[:, None]
+    point = torch.arange(n, device=cluster.device).repeat(runs)
+    return Sums(point, torch.ones(runs * n, device=cluster.device), target.flatten(), runs * k)
+
+
+def _nearest(products: Tensor, cluster: Tensor, norms: Tensor) -> tuple[Tensor, Tensor]:
+    """Each point's nearest centroid and the distance to it. An empty cluster takes the farthest point."""
+    sizes = torch.bincount(cluster, minlength=len(products))
+    share = 1 / sizes.clamp(min=1)
+    own = products.gather(0, cluster[None])[0] * share[cluster] ** 2
+    squares = torch.zeros_like(share).index_add_(0, cluster, own).masked_fill_(sizes == 0, math.inf)
+    distance, nearest = torch.addcmul(squares[:, None], products, share[:, None], value=-2).min(0)
+    distance = distance.add_(norms).clamp_(min=0)
+    if len(empty := (sizes == 0).nonzero()[:, 0][: len(norms)]):
+        far, farthest = distance.topk(len(empty))
+        # With fewer distinct points than clusters, some stay empty.
+        apart = far > 1e-3 * norms.mean()
+        nearest[farthest[apart]] = empty[apart]
+    return nearest, distance
+
+
+def _seed_clusters(kernel: Kernel, k: int, seeds: Sequence[int]) -> Tensor:
+    """(seeds, n): the nearest of k centres, each the best of a few points drawn by squared distance."""
+    norms = kernel.norms
+    runs, n, device = len(seeds), len(norms), norms.device
+    generators = [np.random.default_rng(seed) for seed in seeds]
+    every = torch.arange(runs, device=device)
+    cluster = torch.zeros(runs, n, dtype=torch.long, device=device)
+    closest = torch.full((runs, n), math.inf, device=device)
+    for centre in range(k):
+        trials = 2 + int(math.log(k)) if centre else 1
+        # A race of exponentials draws in proportion to the weights. Unlike a search in their running sum,
+        # it almost never changes its pick when rounding changes.
+        noise = np.stack([rng.standard_exponential((trials, n), dtype=np.float32) for rng in generators])
+        weights = closest[:, None] if centre else 1.0
+        drawn = (weights / torch.from_numpy(noise + 1e-20).to(device)).argmax(2).flatten()
+        single = Sums(drawn, norms.new_ones(len(drawn)), torch.arange(len(drawn), device=device), len(drawn))
+        distance = (norms[drawn, None] + norms).sub_(kernel.products(single), alpha=2).view(runs, trials, n)
+        distance = distance.masked_fill_(distance < 1e-5 * norms, 0).minimum(closest[:, None])
+        best = distance[every, distance.sum(2).argmin(1)]
+        cluster.masked_fill_(best < closest, centre)
+        closest = best
+    return cluster

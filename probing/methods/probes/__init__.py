@@ -1,0 +1,1 @@
+"""Supervised evaluation: tasks, and the classifiers that are trained on frozen vectors."""

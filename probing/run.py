@@ -1,0 +1,113 @@
+"""Evaluate variants, store their rows and rebuild the tables. Rows that are already stored are not computed.
+
+examples:
+  phrase-probe run --encoder bert --pool max+avg --layer 7
+  phrase-probe run --method cluster --encoder diora diora-cb-scores
+  phrase-probe run --data trees/ --model FacebookAI/roberta-base --encoder bert --layer 6 7 8
+"""
+
+from __future__ import annotations
+
+import argparse
+
+from baselines.errors import UserError
+from probing.cli import sweep_flags
+from probing.cli.closing import report_problems, write_tables
+from probing.cli.data_flags import add_data_flags, dataset_from
+from probing.cli.launch import launch
+from probing.cli.runtime_flags import add_runtime_flags
+from probing.cli.sweep_flags import whole_number
+from probing.methods.probes.tasks import TASKS
+from probing.sweep.request import Request
+from probing.sweep.rows import PAPER_CLUSTERS, PROBES, SETTINGS, TREES, Rows
+from probing.sweep.shards import Shard
+
+_FLAGS_OF = {
+    "probe": ("task", "probe", "seeds"),
+    "cluster": ("setting", "split", "trees", "clusters", "binarize", "grid_on_test"),
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    sweep_flags.add_variant_flags(parser)
+    parser.add_argument("--method", choices=tuple(_FLAGS_OF), default="probe", help="(default: probe)")
+    parser.add_argument("--projection", type=whole_number(1), metavar="WIDTH", help="reduce vectors by PCA")
+    parser.add_argument("--shard", metavar="I/N", help="do part I of N of the selected work")
+    parser.add_argument("--list", action="store_true", help="print the selected variants and stop")
+
+    probe = parser.add_argument_group("--method probe")
+    probe.add_argument("--task", nargs="+", choices=tuple(TASKS), help="(default: label)")
+    probe.add_argument(
+        "--probe", nargs="+", choices=PROBES, help="mdl is online codelength (default: linear)"
+    )
+    probe.add_argument("--seeds", type=whole_number(1, 100), metavar="N", help="train N times (default: 1)")
+
+    cluster = parser.add_argument_group(
+        "--method cluster",
+        "Every variant is clustered on dev with gold trees; each family's best then as below.",
+    )
+    cluster.add_argument("--setting", nargs="+", choices=SETTINGS, help="(default: both)")
+    cluster.add_argument("--split", nargs="+", choices=("dev", "test"), help="of full (default: test)")
+    cluster.add_argument("--trees", nargs="+", choices=TREES, help="(default: both)")
+    cluster.add_argument(
+        "--grid-on-test", action="store_true", help="every variant, not only each family's best"
+    )
+    cluster.add_argument("--clusters", "-k", type=whole_number(1, 1000), metavar="K", help="(default: 25)")
+    cluster.add_argument("--binarize", choices=("right", "left"), help="of gold trees (default: right)")
+
+    add_data_flags(parser)
+    sweep_flags.add_model_flags(parser)
+    sweep_flags.add_output_flags(parser)
+    add_runtime_flags(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    for method, flags in _FLAGS_OF.items():
+        if method != args.method and (given := [flag for flag in flags if getattr(args, flag)]):
+            raise UserError(f"--{given[0].replace('_', '-')} goes with --method {method}")
+    shard = Shard.parse(args.shard) if args.shard else None
+    registry = sweep_flags.registry_from(args)
+    variants = sweep_flags.variants_from(args, registry)
+    if args.list:
+        for variant in shard.of(variants) if shard else variants:
+            print(variant)
+        return 0
+
+    dataset = dataset_from(args)
+    sweep = sweep_flags.sweep_from(args, dataset, registry)
+    rows = Rows(
+        dataset.name,
+        registry.models,
+        args.projection,
+        args.clusters or PAPER_CLUSTERS,
+        args.binarize or "right",
+    )
+    request = Request(
+        rows,
+        variants,
+        args.method,
+        tasks=args.task or ["label"],
+        probes=args.probe or ["linear"],
+        seeds=args.seeds or 1,
+        splits=_splits(args),
+        trees=args.trees or TREES,
+        grid=args.grid_on_test,
+    )
+    records = request.run(sweep, shard)
+
+    from probing.report.terminal import format_records
+
+    write_tables(sweep)
+    print(format_records(records), flush=True)
+    return report_problems(sweep)
+
+
+def _splits(args: argparse.Namespace) -> list[str]:
+    """`max10` draws on every split, test included, so `--split dev` alone leaves it out."""
+    full = args.split or ["test"]
+    settings = args.setting or (SETTINGS if "test" in full else ["full"])
+    return (full if "full" in settings else []) + (["all"] if "max10" in settings else [])
+
+
+if __name__ == "__main__":
+    raise SystemExit(launch(__doc__, add_arguments, run))

@@ -1,0 +1,1 @@
+"""Running many evaluations: what to run, in which groups, and where."""

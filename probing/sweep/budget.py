@@ -1,0 +1,68 @@
+"""How much memory vectors may take, and whether the disk has room for a run."""
+
+from __future__ import annotations
+
+import logging
+import shutil
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import psutil
+
+from baselines.encoder import PhraseEncoder
+from baselines.errors import UserError
+from baselines.runtime.devices import free_memory
+from probing.vectors.source import VectorSource
+from probing.vectors.spans import SpanSet
+
+GB = 10**9
+DEFAULT_MEMORY = 7 * GB
+# The libraries, a model of BERT-base's size, and one chunk's hidden states or vectors.
+OVERHEAD = 2_500_000_000
+
+log = logging.getLogger(__name__)
+
+
+def vector_memory(source: VectorSource, max_memory: int | None) -> int:
+    """The bytes for vectors: what `max_memory` leaves after the overhead, or a share of a GPU's memory."""
+    if source.device.type == "cuda":
+        share = int(0.6 * free_memory(source.device))
+        return min(share, max_memory or share)
+    if max_memory is None:
+        max_memory = min(DEFAULT_MEMORY, int(0.75 * psutil.virtual_memory().total))
+    elif max_memory < OVERHEAD:
+        log.warning("a run may need up to %.1f GB even with all its vectors on disk", OVERHEAD / GB)
+    return max(0, max_memory - OVERHEAD)
+
+
+def cache_growth(
+    source: VectorSource, work: Iterable[tuple[Sequence[PhraseEncoder], Sequence[SpanSet]]]
+) -> int:
+    """About how many bytes the cache gains when each list of encoders has encoded its span sets."""
+    needed: dict[tuple[object, str], int] = {}
+    for encoders, span_sets in work:
+        storages = {id(storage): storage for encoder in encoders if (storage := encoder.storage())}
+        blocks = {block.fingerprint: block for encoder in encoders for block in encoder.blocks()}
+        for chunk in (chunk for spans in span_sets for chunk in spans.chunks):
+            for owner, storage in storages.items():
+                if (owner, chunk.text_key) not in needed:
+                    needed[owner, chunk.text_key] = storage.disk_needed(chunk.sentences)
+            for fingerprint, block in blocks.items():
+                needed[fingerprint, chunk.text_key] = source.disk_needed(block, chunk)
+    return sum(needed.values())
+
+
+def check_disk(cache: Path, kept: int, scratch: int) -> None:
+    """Refuse a run whose lasting and temporary files would not fit beside the cache."""
+    cache.mkdir(parents=True, exist_ok=True)
+    free = shutil.disk_usage(cache).free
+    need = f"about {kept / GB:.1f} GB of cache" + (
+        f" and {scratch / GB:.1f} GB of scratch" if scratch else ""
+    )
+    if kept + scratch > free:
+        raise UserError(
+            f"this run needs {need} in {cache}, where {free / GB:.1f} GB of disk is free. "
+            "Make room (phrase-probe cache clear), or choose another disk with --cache-dir"
+        )
+    if kept + scratch > GB:
+        log.info("This needs %s in %s.", need, cache)

@@ -1,0 +1,95 @@
+"""Runs of several stages, where dev results decide what runs next."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from baselines.catalogue import Variant
+from baselines.errors import Inapplicable, Unavailable, UserError
+from probing.records.schema import BOUNDS, Record
+from probing.statistics.selection import best_on_dev, family
+from probing.sweep.rows import TREES, Rows, variant_of
+from probing.sweep.runner import Sweep
+
+PROBE_SEEDS = 5
+# The width of the paper's DIORA*_CB: 70 codes, inside and outside.
+COMMON_WIDTH = 140
+HELD_OUT = ("test", "all")
+
+
+def best_variants(records: Iterable[Record]) -> list[Variant]:
+    """Each family's best on dev, among probes or among clusterings of dev."""
+    done = [record for record in records if record.ok and record.row.encoder not in BOUNDS]
+    families = dict.fromkeys(family(record.row) for record in done)
+    return [variant_of(best_on_dev(r for r in done if family(r.row) == name).row) for name in families]
+
+
+def check_runnable(sweep: Sweep, rows: Rows, variants: Sequence[Variant], method: str) -> None:
+    """Refuse, before anything is stored, a run that could fill no row."""
+    if method == "cluster" and not sweep.dataset.is_treebank:
+        raise UserError(
+            f"clustering needs trees, and {sweep.dataset.name} has other spans; use --method probe"
+        )
+    causes = []
+    for row in replace(rows, width=None).probes(variants)[:-1]:
+        try:
+            sweep.encoder(row)
+        except Inapplicable:
+            return
+        except Unavailable as error:
+            causes.append(error)
+        else:
+            return
+    raise causes[0]
+
+
+def compare(sweep: Sweep, rows: Rows, variants: Sequence[Variant]) -> None:
+    """The whole comparison: every variant on dev, then each family's choice and the controls in depth."""
+    check_runnable(sweep, rows, variants, "probe")
+    spans = rows.probes([], tasks=("label", "detect"))
+    if sweep.dataset.is_treebank:
+        spans += [row for split in ("dev", "test") for row in rows.clusterings([Variant("diora")], split)]
+    sweep.expect_spans(spans)
+    _compare_probes(sweep, rows, variants)
+    if sweep.dataset.is_treebank:
+        _compare_clusterings(sweep, rows, variants)
+
+
+def _compare_probes(sweep: Sweep, rows: Rows, variants: Sequence[Variant]) -> None:
+    best = best_variants(sweep.run(rows.probes(variants), "probes"))
+    best += best_variants(sweep.run(rows.probes(_controls(sweep, best)), "controls"))
+    depth = [
+        *rows.probes(best, replicates=range(1, PROBE_SEEDS)),
+        *rows.probes(best, tasks=("label", "control"), probes=("linear", "mlp")),
+        *rows.probes(best, tasks=("detect",)),
+        *rows.probes(best, probes=("mdl",)),
+        *replace(rows, width=COMMON_WIDTH).probes(best),
+    ]
+    sweep.run(depth, "further probes")
+
+
+def _compare_clusterings(sweep: Sweep, rows: Rows, variants: Sequence[Variant]) -> None:
+    dev = sweep.run(rows.clusterings(variants, "dev"), "clustering dev")
+    best = best_variants(dev)
+    controls = best_variants(
+        sweep.run(rows.clusterings(_controls(sweep, best), "dev"), "clustering controls")
+    )
+    width = next((r.dim for r in dev if r.row.encoder == "diora-cb-scores" and r.ok), COMMON_WIDTH)
+    reduced = [variant for variant in best if variant.encoder in ("diora", "bert")]
+    held_out = []
+    for split in HELD_OUT:
+        held_out += rows.clusterings(best + controls, split, TREES)
+        held_out += replace(rows, width=width).clusterings(reduced, split, TREES)
+    sweep.run(held_out, "clustering test")
+
+
+def _controls(sweep: Sweep, best: Sequence[Variant]) -> list[Variant]:
+    """The controls of the families in `best`. Untrained BERT is pooled as the trained one was."""
+    controls = [Variant("span-length")]
+    for variant in best:
+        if variant.encoder == "bert":
+            controls += [replace(variant, encoder="bert-random"), *sweep.registry.select(["bert-ci"])]
+        elif variant.encoder == "diora":
+            controls.append(Variant("diora-random"))
+    return controls

@@ -1,0 +1,146 @@
+"""The vectors of a span set, block by block, in memory or streamed from disk."""
+
+from __future__ import annotations
+
+import tempfile
+import weakref
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from baselines.encoder import PhraseEncoder
+from baselines.runtime.progress import progress
+from probing.vectors.source import VectorSource
+from probing.vectors.spans import SpanSet
+
+_PAGE_BYTES = 1 << 25
+
+
+class Matrix:
+    """A float32 matrix on the device.
+
+    Attributes:
+        mean, deviation: (dim,), of the vectors as the encoder gave them.
+    """
+
+    def __init__(self, rows: int, dim: int, device: torch.device) -> None:
+        self.rows, self.dim, self.device = rows, dim, device
+        self._seen = 0
+        self._mean = torch.zeros(dim, dtype=torch.float64)
+        self._squares = torch.zeros(dim, dtype=torch.float64)
+        self._allocate()
+
+    @property
+    def mean(self) -> Tensor:
+        return self._mean.float().to(self.device)
+
+    @property
+    def deviation(self) -> Tensor:
+        deviation = (self._squares / self._seen).sqrt()
+        # A column that is constant but for rounding must not be blown up to unit variance.
+        constant = deviation <= 1e-6 * self._mean.abs() + 1e-30
+        return deviation.masked_fill(constant, 1.0).float().to(self.device)
+
+    def add(self, rows: np.ndarray, vectors: Tensor) -> None:
+        """Put `vectors` at `rows`, and count them into the mean and deviation (Chan et al.'s update)."""
+        self._scatter(rows, vectors)
+        mean = vectors.mean(0)
+        squares = sum((part - mean).square_().sum(0).cpu().double() for part in vectors.split(128))
+        shift, share = mean.cpu().double() - self._mean, len(rows) / (self._seen + len(rows))
+        self._mean += shift * share
+        self._squares += squares + shift.square() * self._seen * share
+        self._seen += len(rows)
+
+    def read(self, start: int, stop: int) -> Tensor:
+        """Those rows; the caller must not change them."""
+        return self._values[start:stop]
+
+    def write(self, start: int, values: Tensor) -> None:
+        """Replace the rows from `start` on."""
+        self._values[start : start + len(values)] = values
+
+    def pages(self) -> Iterator[tuple[int, Tensor]]:
+        """All rows, a few tens of megabytes at a time, each run with the number of its first row."""
+        step = max(1, _PAGE_BYTES // (4 * self.dim))
+        return (
+            (start, self.read(start, min(start + step, self.rows))) for start in range(0, self.rows, step)
+        )
+
+    def centre(self, scale: bool) -> None:
+        """Subtract the mean from every row and, with `scale`, divide by the deviation."""
+        mean, deviation = self.mean, self.deviation
+        for start, page in self.pages():
+            page.sub_(mean)
+            self.write(start, page.div_(deviation) if scale else page)
+
+    def _allocate(self) -> None:
+        self._values = torch.empty(self.rows, self.dim, device=self.device)
+
+    def _scatter(self, rows: np.ndarray, vectors: Tensor) -> None:
+        self._values.index_copy_(0, torch.from_numpy(rows).to(self.device), vectors)
+
+
+class DiskMatrix(Matrix):
+    """The same in a file without a name, which the system deletes however the process ends.
+
+    It is read and written by system calls: a memory map would count against the memory budget, and would
+    meet a full disk with a crash.
+    """
+
+    def __init__(self, rows: int, dim: int, device: torch.device, folder: Path) -> None:
+        self._folder = folder
+        super().__init__(rows, dim, device)
+
+    def read(self, start: int, stop: int) -> Tensor:
+        values = torch.empty(stop - start, self.dim)
+        self._file.seek(4 * self.dim * start)
+        self._file.readinto(values.numpy().data)
+        return values.to(self.device)
+
+    def write(self, start: int, values: Tensor) -> None:
+        self._put(start, values.cpu().contiguous().numpy())
+
+    def _allocate(self) -> None:
+        self._folder.mkdir(parents=True, exist_ok=True)
+        self._file = tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+
+    def _scatter(self, rows: np.ndarray, vectors: Tensor) -> None:
+        for row, vector in zip(rows.tolist(), vectors.cpu().contiguous().numpy(), strict=True):
+            self._put(row, vector)
+
+    def _put(self, row: int, values: np.ndarray) -> None:
+        self._file.seek(4 * self.dim * row)
+        self._file.write(values.data)
+
+
+def gather(
+    source: VectorSource,
+    blocks: Sequence[PhraseEncoder],
+    spans: SpanSet,
+    memory: int,
+    rows: np.ndarray | None = None,
+) -> list[Matrix]:
+    """A matrix for each block, holding the vectors of `spans`.
+
+    Args:
+        memory: the bytes that they may take together. Those that do not fit go to disk.
+        rows: (spans,), the row that each span goes to; by default they stay in order.
+    """
+    matrices: list[Matrix] = []
+    for block in blocks:
+        if (size := 4 * len(spans) * block.dim) <= memory:
+            matrices.append(Matrix(len(spans), block.dim, source.device))
+            memory -= size
+        else:
+            matrices.append(DiskMatrix(len(spans), block.dim, source.device, source.cache))
+    rows = np.arange(len(spans)) if rows is None else rows
+    with progress(total=len(spans) * len(blocks), label="vectors", unit="span", unit_scale=True) as bar:
+        for place, chunk in spans.placed_chunks():
+            for block, matrix in zip(blocks, matrices, strict=True):
+                matrix.add(rows[place], source.encode(block, chunk))
+                bar.update(len(chunk))
+    return matrices

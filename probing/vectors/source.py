@@ -1,0 +1,72 @@
+"""Asks encoders for vectors, checks what they give, and keeps the costly ones on disk."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from pathlib import Path
+
+import torch
+from filelock import FileLock
+from torch import Tensor
+
+from baselines.encoder import PhraseEncoder
+from baselines.runtime.devices import resolve_device
+from baselines.runtime.files import cache_root, digest
+from baselines.runtime.settings import Runtime
+from baselines.runtime.tensor_files import read_tensors, write_tensors
+from probing.encoders.checks import checked_vectors
+from probing.vectors.spans import SpanSet
+
+_Located = tuple[int, ...]  # sentence, start, end
+
+
+class VectorSource:
+    """The one way from an encoder to vectors on the run's device."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self.device = resolve_device(runtime.device)
+        self.cache = cache_root(runtime.cache_dir)
+        self._precision = runtime.precision
+        self._expected: dict[str, set[_Located]] = defaultdict(set)
+
+    def expect(self, spans: SpanSet) -> None:
+        """Say that these spans will be asked for, so that a costly encoder reads their sentences once."""
+        for chunk in spans.chunks:
+            self._expected[chunk.text_key].update(_located(chunk))
+
+    def encode(self, encoder: PhraseEncoder, chunk: SpanSet) -> Tensor:
+        """(spans, encoder.dim) for one of a span set's chunks."""
+        if encoder.cheap:
+            return checked_vectors(encoder, chunk.sentences, chunk.spans).to(self.device)
+        path = self.path(encoder, chunk, "vectors")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        wanted = _located(chunk)
+        with FileLock(path.with_suffix(".lock")):
+            kept = read_tensors(path, ("spans", "vectors"))
+            spans = [tuple(span) for span in kept["spans"].tolist()] if kept else []
+            vectors = kept["vectors"] if kept else torch.empty(0, encoder.dim)
+            if missing := set(wanted).difference(spans):
+                new = sorted(missing | self._expected[chunk.text_key].difference(spans))
+                by_sentence: list[list[tuple[int, int]]] = [[] for _ in chunk.sentences]
+                for number, start, end in new:
+                    by_sentence[number].append((start, end))
+                vectors = torch.cat([vectors, checked_vectors(encoder, chunk.sentences, by_sentence).cpu()])
+                spans += new
+                write_tensors(path, {"spans": torch.tensor(spans, dtype=torch.int32), "vectors": vectors})
+        row = {span: number for number, span in enumerate(spans)}
+        return vectors.index_select(0, torch.tensor([row[span] for span in wanted])).to(self.device)
+
+    def disk_needed(self, encoder: PhraseEncoder, chunk: SpanSet) -> int:
+        """About how many bytes `encode` would add to the cache."""
+        if encoder.cheap or self.path(encoder, chunk, "vectors").exists():
+            return 0
+        return 4 * encoder.dim * max(len(chunk), len(self._expected[chunk.text_key]))
+
+    def path(self, encoder: PhraseEncoder, chunk: SpanSet, kind: str) -> Path:
+        """Where `vectors` or `trees` of this encoder on this text are kept."""
+        owner = digest(encoder.fingerprint, self._precision)
+        return self.cache / kind / owner / f"{chunk.text_key}.safetensors"
+
+
+def _located(chunk: SpanSet) -> list[_Located]:
+    return [tuple(span) for span in chunk.index.tolist()]
