@@ -19,7 +19,7 @@ class Tally:
     50.0
     """
 
-    matched: int = 0
+    matched: float = 0
     gold: int = 0
     predicted: int = 0
 

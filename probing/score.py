@@ -1,0 +1,139 @@
+"""Score a parser's trees: labelled and unlabelled F1, recall per label, and branching baselines.
+
+  python -m probing.score gold.mrg predicted.txt
+  python -m probing.score gold.mrg predicted.txt --convention unsupervised
+  python -m probing.score gold.mrg predicted.txt --convention evalb --params new.prm
+
+Scores under different conventions cannot be compared, so the output names the one it used.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from baselines.errors import UserError
+from probing.cli.launch import launch
+from probing.corpora.types import PENN_PUNCTUATION
+from probing.metrics import evalb
+from probing.metrics.conventions import paper_brackets, unsupervised_brackets
+from probing.metrics.evalb_parameters import Parameters, read_parameters
+from probing.metrics.pairing import TreeSource, pair_trees
+from probing.metrics.scoring import Matching, label_counts, score_all
+
+_JSON_VERSION = 1
+_CONVENTIONS = {
+    "paper": "Drozdov et al. (2019): phrases of two or more words, with punctuation and the whole sentence",
+    "unsupervised": "grammar induction: no punctuation, one-word or whole-sentence spans; quote sentence F1",
+    "evalb": "EVALB: every bracket above the tags, less what its parameters delete; quote corpus F1",
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "gold", metavar="GOLD", help="bracketed trees: a file, a folder, or - for standard input"
+    )
+    parser.add_argument("predicted", metavar="PREDICTED", help="the parser's trees, in the same order")
+    parser.add_argument(
+        "--convention",
+        type=str.lower,
+        choices=_CONVENTIONS,
+        help="which brackets count (default: paper, or the one that --params or --punctuation is for)",
+    )
+    parser.add_argument("--params", metavar="FILE", help="evalb: its parameters (default: as COLLINS.prm)")
+    parser.add_argument(
+        "--punctuation",
+        nargs="*",
+        metavar="TAG",
+        help="unsupervised: the gold tags to drop (default: Penn's)",
+    )
+    parser.add_argument("--encoding", metavar="NAME", help="of files that are not UTF-8 or UTF-16")
+    parser.add_argument("--json", action="store_true", help="print the figures as JSON")
+
+
+def run(args: argparse.Namespace) -> None:
+    report = _report(args)
+    print(json.dumps(report, indent=2) if args.json else _as_text(report))
+
+
+def _convention(args: argparse.Namespace) -> str:
+    convention = args.convention
+    for flag, needed in (("params", "evalb"), ("punctuation", "unsupervised")):
+        if getattr(args, flag) is not None:
+            if convention not in (None, needed):
+                raise UserError(f"--{flag} is for --convention {needed}, not {convention}")
+            convention = needed
+    return convention or "paper"
+
+
+def _report(args: argparse.Namespace) -> dict[str, Any]:
+    convention = _convention(args)
+    if args.gold == args.predicted == "-":
+        raise UserError("only one of GOLD and PREDICTED can be standard input")
+    gold, predicted = TreeSource(args.gold, args.encoding), TreeSource(args.predicted, args.encoding)
+    report: dict[str, Any] = {"version": _JSON_VERSION, "convention": convention}
+    if convention == "paper":
+        sentences, matching = paper_brackets(gold, predicted), Matching()
+    elif convention == "unsupervised":
+        tags = PENN_PUNCTUATION if args.punctuation is None else frozenset(" ".join(args.punctuation).split())
+        sentences, matching = unsupervised_brackets(gold, predicted, tags), Matching(whole_sentence=False)
+        report["settings"] = f"punctuation tags: {' '.join(sorted(tags)) or 'none'}"
+    else:
+        parameters = Parameters() if args.params is None else read_parameters(args.params)
+        verdicts = evalb.judge(pair_trees(gold, predicted), parameters)
+        sentences = [verdict.brackets for verdict in verdicts if verdict.status == "valid"]
+        matching = Matching(parameters.same_label, repeats=True)
+        short = [verdict for verdict in verdicts if verdict.length <= parameters.cutoff]
+        report["settings"] = f"parameters: {args.params or 'as COLLINS.prm'}"
+        report["evalb"] = {
+            "all": evalb.summary(verdicts, parameters),
+            f"len<={parameters.cutoff}": evalb.summary(short, parameters),
+        }
+    if not (counts := label_counts(sentences)):
+        raise UserError(f"nothing to score: no gold bracket is left under the {convention} convention")
+    scores = {name: asdict(score) for name, score in score_all(sentences, matching).items()}
+    return report | {
+        "sentences": len(gold.trees),
+        "scored": len(sentences),
+        "scores": scores,
+        "labels": counts,
+    }
+
+
+def _as_text(report: dict[str, Any]) -> str:
+    scores = report["scores"]
+    head = [f"Convention: {report['convention']}", f"  {_CONVENTIONS[report['convention']]}"]
+    head += [f"  {report['settings']}"] if "settings" in report else []
+    head += [f"Sentences scored: {report['scored']:,} of {report['sentences']:,}"]
+    columns = {"precision": "precision", "recall": "recall", "f1": "corpus F1", "sentence_f1": "sentence F1"}
+    overall = [[name, *(score[key] for key in columns)] for name, score in scores.items()]
+    by_label = [
+        [label or "(none)", count, *(score["recall_by_label"][label] for score in scores.values())]
+        for label, count in report["labels"].items()
+    ]
+    parts = [
+        "\n".join(head),
+        _table(["", *columns.values()], overall)
+        + "\nBaselines are unlabelled. The random one is an expectation.",
+        _table(["recall by label", "gold", *(name.removesuffix("-branching") for name in scores)], by_label),
+    ]
+    if blocks := report.get("evalb"):
+        rows = [[key.replace("_", " "), *(block[key] for block in blocks.values())] for key in blocks["all"]]
+        parts.append(_table(["EVALB summary", *blocks], rows))
+    return "\n\n".join(parts)
+
+
+def _table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:
+    def cell(value: Any) -> str:
+        return f"{value:.2f}" if isinstance(value, float) else "-" if value is None else str(value)
+
+    cells = [list(map(cell, row)) for row in (header, *rows)]
+    first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
+    return "\n".join("  ".join([row[0].ljust(first), *map(str.rjust, row[1:], widths)]) for row in cells)
+
+
+if __name__ == "__main__":
+    raise SystemExit(launch(__doc__, add_arguments, run))
