@@ -10,10 +10,11 @@ from pathlib import Path
 
 import h5py
 
-from baselines.errors import UserError
+from baselines.errors import UserError, unknown_name
 
 CHARACTERS = 261
 LSTM_LAYERS = 2
+_ACTIVATIONS = ("relu", "tanh")
 
 
 @dataclass(frozen=True)
@@ -54,8 +55,10 @@ def read_options(path: Path) -> Options:
         raise UserError(f"{path} is not an ELMo options file: it lacks {error}") from error
     except (ValueError, TypeError) as error:
         raise UserError(f"{path} is not an ELMo options file: {error}") from error
-    if not supported or options.activation not in ("relu", "tanh"):
-        raise UserError(f"{path}: ELMo must have two LSTM layers, skip connections, and relu or tanh")
+    if not supported:
+        raise UserError(f"{path}: ELMo must have two LSTM layers, with skip connections")
+    if options.activation not in _ACTIVATIONS:
+        raise UserError(f"{path}: {unknown_name('activation', str(options.activation), _ACTIVATIONS)}")
     return options
 
 
@@ -65,10 +68,12 @@ def _size(value: object, least: int = 1) -> int:
     return value
 
 
-def _clip(value: float | None) -> float | None:
-    if value is not None and value < 0:
+def _clip(value: object) -> float | None:
+    if value is None:
+        return None
+    if not isinstance(value, (int, float)) or not value >= 0:
         raise ValueError(f"{value!r} is not a valid clip")
-    return float(value) if value else None
+    return float(value) or None
 
 
 def lstm_group(direction: int, layer: int) -> str:

@@ -117,6 +117,8 @@ def test_wrong_names(find, folder):
         ("options.json", lambda old: old.replace(b'highway": 2', b'highway": 1'), "CNN_high_1"),
         ("options.json", lambda old: old.replace(b'highway": 2', b'highway": 3'), "W_carry is missing"),
         ("options.json", lambda old: old.replace(b'layers": 2', b'layers": 3'), "two LSTM layers"),
+        ("options.json", lambda old: old.replace(b'clip": 3', b'clip": NaN'), "nan is not a valid clip"),
+        ("options.json", lambda old: old.replace(b"relu", b"gelu"), "unknown activation 'gelu'"),
     ],
 )
 def test_damaged_files(find, folder, name, change, message):
