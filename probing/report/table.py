@@ -153,6 +153,13 @@ def _latex(text: str) -> str:
     return rf"\textbf{{{escaped}}}" if isinstance(text, Strong) else escaped
 
 
+def _latex_columns(table: Table) -> str:
+    """Long text wraps, or the whole table would shrink to fit it."""
+    long = [any(len(row[index]) > 50 for row in table.rows) for index in range(len(table.columns))]
+    kinds = zip(table.columns, long, strict=True)
+    return "".join(r"p{0.65\linewidth}" if wraps else "l" if column.text else "r" for column, wraps in kinds)
+
+
 def to_latex(table: Table) -> str:
     """A `table` float that needs the booktabs and graphicx packages. It shrinks to fit the page."""
     head = []
@@ -166,11 +173,11 @@ def to_latex(table: Table) -> str:
     lines = [
         r"% Needs \usepackage{booktabs,graphicx}",
         r"\begin{table}",
-        r"\centering\small",
+        r"\centering\small\setlength{\tabcolsep}{4pt}",
         rf"\caption{{{_latex(table.title)}}}",
         r"\smallskip",
         r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-        rf"\begin{{tabular}}{{{''.join('l' if column.text else 'r' for column in table.columns)}}}",
+        rf"\begin{{tabular}}{{{_latex_columns(table)}}}",
         r"\toprule",
         *head,
     ]

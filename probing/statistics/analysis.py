@@ -12,7 +12,6 @@ from probing.statistics.comparisons import Comparison, Entry, metric
 from probing.statistics.intervals import Interval, intervals
 from probing.statistics.order import row_order
 from probing.statistics.selection import (
-    VARIANT_AXES,
     Family,
     best_on_dev,
     family,
@@ -123,7 +122,8 @@ class Analysis:
         winner = best_on_dev(own or swept)
         # The main sweep's winner had all of that sweep's chances, however few variants were run here.
         carried = len(swept) > len(own) and variant(best_on_dev(swept).row) == variant(winner.row)
-        row = replace(where, **dict(zip(VARIANT_AXES, variant(winner.row), strict=True)))
+        encoder, model, subwords, pool, layer = variant(winner.row)
+        row = replace(where, encoder=encoder, model=model, subwords=subwords, pool=pool, layer=layer)
         absent = Record(row, "", NOT_RUN + "the variant chosen on dev has not been run in this comparison")
         tried = swept if carried else own
         unfinished = len(self._groups[setup(tried[0].row)][name]) - len(tried)

@@ -10,7 +10,7 @@ import pytest
 from probing.report.table import Column, Strong, Table, to_latex, to_markdown
 from tests.report.synthetic import AWKWARD
 
-WORDS = [*AWKWARD, "a--b", "''", "``", "*x*", "&amp;", "(_", "!`"]
+WORDS = [*AWKWARD, "a--b", "''", "``", "*x*", "&amp;", "(_", "!`", "long " * 30 + "end"]
 TABLE = Table(
     "t", "a_b % <b>", [Column("w", text=True), Column("#", "$")], [[[w, Strong("1")]] for w in WORDS], ["50%"]
 )

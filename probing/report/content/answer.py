@@ -55,11 +55,12 @@ def other_comparisons(data: Dataset) -> Section | None:
 def summary_table(data: Dataset, comparison: Comparison, name: str = "") -> Table:
     """A line for each family of a comparison."""
     where = comparison.setup
-    columns = [Column("Encoder", text=True), Column("Variant chosen on dev", text=True)]
+    columns = [Column("Encoder", text=True)]
     heading = {"test accuracy": "Accuracy", "labelled F1": "F1"}.get(
         wording.metric_name(where), "Compression"
     )
     columns += map(Column, (heading, "95% interval", "Gap", "Seeds", "Tried", "Median", "Width"))
+    columns.append(Column("Variant chosen on dev", text=True))
     sections = [[_line(data, comparison, e) for e in comparison.entries if e.kind == kind] for kind in KINDS]
     title = f"{wording.setup_name(where)} ({data.name}): {wording.metric_name(where)}"
     table = Table(name, title, columns, sections).without_empty_columns()
@@ -90,11 +91,11 @@ def _line(data: Dataset, comparison: Comparison, entry: Entry) -> list[str]:
     record, best = entry.record, comparison.best
     name, variant = data.names(entry.row), wording.variant_name(entry.row)
     if not record.ok:
-        return [name, variant, "not run", *[""] * 6]
+        return [name, "not run", *[""] * 6, variant]
     value = wording.number(score(record), 2 if entry.row.probe == "mdl" else 1)
     ends = "" if entry.row.probe == "mdl" else wording.interval(data.analysis.intervals.get(entry.row))
     if entry.kind == "bound":
-        return [name, "", value, ends, *[""] * 5]
+        return [name, value, ends, *[""] * 6]
     gap = comparison.gap(entry, best) if best else None
     seeds = record.details.get("seed_f1") or data.analysis.seed_scores(record)
     if entry.variants_tried == 1:
@@ -104,13 +105,14 @@ def _line(data: Dataset, comparison: Comparison, entry: Entry) -> list[str]:
     else:
         median = wording.number(entry.median)
     return [
-        *(Strong(cell) if entry is best and cell else cell for cell in (name, variant, value)),
+        *(Strong(cell) if entry is best else cell for cell in (name, value)),
         ends,
         wording.signed(gap.difference) + "†" * (gap.verdict == "tied") if gap else "best" * (entry is best),
         wording.interval((min(seeds), max(seeds))) if len(seeds) > 1 else "",
         str(entry.variants_tried),
         median,
         f"{record.dim:,}" if record.dim else "",
+        variant,
     ]
 
 

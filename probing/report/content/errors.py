@@ -64,17 +64,16 @@ def _confusions(data: Dataset, entries: list[Entry]) -> Figure:
         labels = entry.record.details["labels"]
         counts: Counter[tuple[int, int]] = Counter()
         for truth, guess, spans in entry.record.details["confusion"]:
-            counts[place.get(labels[truth], rest), place.get(labels[guess], rest)] += spans
-        names = [*shown, "(other)"]
-        rows = names if len(gold) > rest else shown
-        columns = names if any(guess == rest for _, guess in counts) else shown
-        lines = [[counts[row, column] for column in range(len(columns))] for row in range(len(rows))]
+            if labels[truth] in place:
+                counts[place[labels[truth]], place.get(labels[guess], rest)] += spans
+        columns = [*shown, "(other)"] if any(guess == rest for _, guess in counts) else shown
+        lines = [[counts[row, column] for column in range(len(columns))] for row in range(rest)]
         shares = [[100 * spans / max(sum(line), 1) for spans in line] for line in lines]
-        panels.append(Grid(data.names(entry.row), "predicted", "gold", columns, rows, shares))
+        panels.append(Grid(data.names(entry.row), "predicted", "gold", columns, shown, shares))
     caption = (
         "Confusions of the linear probes on test. Each row sums to 100; shares under 0.5 are left blank."
     )
-    caption += " Rarer labels are pooled as (other)." if len(gold) > rest else ""
+    caption += f" Rows are the {rest} commonest labels." if len(gold) > rest else ""
     return Figure(
         data.stem("confusions"),
         caption,

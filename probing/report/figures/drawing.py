@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import textwrap
 import warnings
 from collections.abc import Sequence
 from itertools import pairwise
@@ -92,7 +93,8 @@ def _legend(figure: Figure, across: int) -> None:
 
 def _scores(figure: Figure, plot: Scores) -> None:
     figure.set_size_inches(WIDTH, 1.2 + 0.24 * max(len(panel.dots) for panel in plot.panels))
-    for axes, panel in zip(figure.subplots(1, len(plot.panels), squeeze=False)[0], plot.panels, strict=True):
+    all_axes = figure.subplots(1, len(plot.panels), squeeze=False, gridspec_kw={"wspace": 0.08})[0]
+    for axes, panel in zip(all_axes, plot.panels, strict=True):
         _dots(axes, panel)
     _legend(figure, 4)
 
@@ -115,7 +117,7 @@ def _dots(axes: Axes, panel: Dots) -> None:
         side = "right" if value > max(dot.score for dot in panel.dots) else "left"
         axes.text(value, -0.9, f" {label} ", color=GREY, ha=side, va="center", fontsize=7)
     axes.set_yticks(range(len(panel.dots)), [_short(dot.label) for dot in panel.dots])
-    axes.set(title=panel.title, xlabel=panel.axis, ylim=(len(panel.dots) - 0.5, -1.4))
+    axes.set(title=textwrap.fill(panel.title, 34), xlabel=panel.axis, ylim=(len(panel.dots) - 0.5, -1.4))
     axes.grid(axis="y")
     axes.tick_params(axis="y", length=0)
     axes.spines["left"].set_visible(False)
@@ -133,7 +135,7 @@ def _heat_maps(figure: Figure, plot: HeatMaps) -> None:
     bar = figure.colorbar(
         figure.axes[0].collections[0], ax=figure.axes, label=plot.scale, aspect=6 + 2 * rows * down
     )
-    bar.outline.set_visible(False)  # type: ignore[operator]
+    bar.outline.set_visible(False)
 
 
 def _grid(axes: Axes, panel: Grid, scale: Normalize, digits: int, across: int) -> None:
@@ -175,6 +177,7 @@ def _curves(figure: Figure, plot: Curves) -> None:
     all_axes = figure.subplots(1, len(plot.panels), squeeze=False, sharey=same_scale)[0]
     for axes, panel in zip(all_axes, plot.panels, strict=True):
         _lines(axes, panel)
+        axes.set_title(textwrap.fill(panel.title, 64 // len(plot.panels)))
         if same_scale and axes is not all_axes[0]:
             axes.set_ylabel("")
     _name_levels(all_axes[-1], plot.panels[-1].levels)
@@ -195,7 +198,7 @@ def _lines(axes: Axes, panel: Lines) -> None:
         axes.set_xscale("log")
         axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
         axes.xaxis.set_minor_locator(NullLocator())
-    axes.set(title=panel.title, xlabel=panel.x_axis, ylabel=panel.y_axis)
+    axes.set(xlabel=panel.x_axis, ylabel=panel.y_axis)
     axes.grid(axis="y")
 
 
