@@ -60,6 +60,13 @@ def test_the_answer_has_its_caveats(wsj):
     assert "The rows of diora come from different weights" in said([*wsj, stale])
 
 
+def test_trees_borrowed_from_a_replaced_checkpoint_are_flagged():
+    diora = clustering(cluster_row("diora", "shipped"), 60)
+    bert = clustering(cluster_row(split="test", trees="induced", binarize=""), 40)
+    for parser, flagged in [(diora.provenance["fingerprint"], False), ("old", True)]:
+        assert ("another diora" in said([diora, replace(bert, provenance={"parser": parser})])) == flagged
+
+
 def test_the_papers_figures_stand_beside_the_right_rows(wsj):
     tables = named(wsj)
     first, second = lines(tables["table-1"]), lines(tables["table-2"])

@@ -111,17 +111,26 @@ def tries(data: Dataset, comparison: Comparison) -> str:
 
 
 def mixed_weights(data: Dataset) -> list[str]:
-    """A warning for each family whose model was replaced after some of its rows were made."""
+    """Warnings that a model was replaced after some of the rows that rest on it were made."""
     fingerprints = defaultdict(set)
     for record in data.records:
         if record.ok and record.row.encoder not in BOUNDS:
             fingerprints[data.names(record.row), variant(record.row)].add(
                 record.provenance.get("fingerprint")
             )
-    mixed = dict.fromkeys(name for (name, _), found in fingerprints.items() if len(found) > 1)
-    return [
+    mixed = list(dict.fromkeys(name for (name, _), found in fingerprints.items() if len(found) > 1))
+    warnings = [
         f"The rows of {name} come from different weights or settings; run them all again." for name in mixed
     ]
+    borrowed = {
+        record.provenance["parser"]
+        for record in data.records
+        if record.ok and record.provenance.get("parser") not in (None, record.provenance.get("fingerprint"))
+    }
+    lenders = {r.provenance.get("fingerprint") for r in data.records if r.ok and r.row.encoder == "diora"}
+    if len(borrowed) > 1 or (lenders and borrowed - lenders):
+        warnings.append("Some rows with induced trees borrowed them from another diora; run them again.")
+    return warnings
 
 
 def what_diora_is(data: Dataset) -> list[str]:
