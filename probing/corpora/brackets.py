@@ -29,7 +29,7 @@ _TOKEN = re.compile(
 _BETWEEN_TREES = re.compile(
     r"""(?: [\s\ufeff]+
       | /\*.*?\*/ | /~\*.*?\*~/ | <!--.*?-->  # block comments, CorpusSearch's among them
-      | (?: [#%;*] | // ) [^\n]*              # line comments, and the Penn Treebank's *x* banner
+      | (?: [#%;*] | // | ``` ) [^\n]*        # line comments, the Penn Treebank's *x* banner, fences
       | [-=_~+]{3,} [^\n()]* $                # rules
       | <(\w+)[^<>\n]*> [^<>()]* </\1>        # SGML with no tree inside
       | </?[A-Za-z?!][^<>\n]*>

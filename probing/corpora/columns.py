@@ -20,6 +20,7 @@ from probing.corpora.types import LabelledSpan, Sentence
 _BIO = re.compile(r"O|([BIESLUM])[-_](\S+)")
 _BRACKETS = re.compile(r"((?:\([^\s()*]+)*)\*?(\)*)")
 _NEW_DOCUMENT = re.compile(r"-DOCSTART-|#begin document|# ?newdoc\b")
+_SPREADSHEET_QUOTES = {'""""': '"', '","': ",", '";"': ";"}
 _PARSE_COLUMN = 5
 _ROWS_SAMPLED = 2_000
 
@@ -75,6 +76,7 @@ def column_documents(
 ) -> list[list[Sentence]]:
     """The sentences of each document in a file."""
     documents: list[list[Sentence]] = [[]]
+    openings: dict[str, list[int]] = {"B": [], "I": []}
     for rows in _blocks(lines, layout):
         if not rows:
             documents.append([])
@@ -83,12 +85,23 @@ def column_documents(
             documents[-1].append(_sentence(rows, file, layout, options))
         except Malformed as error:
             tally.reject(error)
+        else:
+            number, cells = rows[0]
+            openings.get(cells[layout.label][0], []).append(number)
+    # In IOB1 a sentence never starts with B-. Elsewhere, a first I- hints at a stray blank line.
+    if len(openings["I"]) <= len(openings["B"]):
+        for number in openings["I"]:
+            tally.doubt(
+                "a sentence starts inside a span, and is read as opening it", f"{file}, line {number}"
+            )
     return documents
 
 
 def _cells(line: str) -> list[str]:
     line = line.strip(" \t")
-    return re.split(r" *\t[ \t]*" if "\t" in line else " +", line)
+    if "\t" not in line:
+        return re.split(" +", line)
+    return [_SPREADSHEET_QUOTES.get(cell, cell) for cell in re.split(r" *\t[ \t]*", line)]
 
 
 def _blocks(lines: Sequence[str], layout: Layout) -> Iterator[list[Row]]:

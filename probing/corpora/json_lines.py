@@ -20,10 +20,15 @@ def to_json(sentence: Sentence, tags: bool = False) -> str:
     return re.sub("[\x85\u2028\u2029]", lambda character: f"\\u{ord(character[0]):04x}", line)
 
 
+def is_content(line: str) -> bool:
+    """Whether a line is more than white space, a comment or a Markdown fence."""
+    return bool(line.strip()) and not line.lstrip().startswith(("#", "//", "```"))
+
+
 def json_records(lines: Iterable[str], file: str, tally: Tally) -> Iterator[tuple[int, dict[str, Any]]]:
     """The number and the object of each line that is not blank or a comment."""
     for number, line in enumerate(lines, 1):
-        if not line.strip() or line.lstrip().startswith(("#", "//")):
+        if not is_content(line):
             continue
         try:
             record = json.loads(line)
@@ -103,11 +108,11 @@ def _span(span: Any, length: int) -> LabelledSpan:
     if isinstance(span, list) and len(span) == 3:
         start, end, label = span
         whole = all(type(n) is int or (type(n) is float and n.is_integer()) for n in (start, end))
-        if whole and type(label) in (str, int) and label != "":
+        if whole and type(label) in (str, int) and str(label).strip():
             if not 0 <= start < end <= length:
                 raise ValueError(
                     f"the span [{start}, {end}] is empty or outside the {length} words. "
                     "Spans count words from 0, and exclude their end"
                 )
-            return int(start), int(end), str(label)
+            return int(start), int(end), str(label).strip()
     raise ValueError(f"{shown(json.dumps(span, ensure_ascii=False))} is not a span of [start, end, label]")

@@ -24,7 +24,7 @@ from probing.corpora.types import SPLITS, Sentence
 TREES, BIO, PARSE_COLUMNS, JSON_LINES = "bracketed trees", "BIO columns", "CoNLL-2012 columns", "JSON Lines"
 WSJ_FILE = re.compile(r"wsj_(\d\d)(\d\d)\.(mrg|parse)", re.I)
 
-_NESTED_BRACKETS = re.compile(r"^[^\S\n]*\(\s*[^\s()]*\s*\(", re.M)
+_NESTED_BRACKETS = re.compile(r"^[^\S\n]*\(\s*([^\s()]+\s*)?\(", re.M)
 _BIO_ROW = re.compile(r"[^)]*\s(O|[BISU]-[^\s()]+)\s*$", re.M)
 
 log = logging.getLogger(__name__)
@@ -147,7 +147,8 @@ def _not_a_corpus(text: str, file: str, otherwise: str) -> NotACorpus:
     known = {
         r"1(-\d+)?(\t[^\t\n]*){9}$": "it is CoNLL-U, which has dependencies and no phrases",
         r'\[\s*\{\s*"': "it is one JSON array, where JSON Lines has one object a line",
-        r"[^\n()]{1,40}[\t ,]\"?\(\s*[^\s()]*\s*\(": "each tree has other text before it on its line",
+        r"[^\n()]{1,40}[\t ,]\"?\(\s*([^\s()]+\s*)?\(": "each tree has other text before it on its line",
+        r'.*[,;"][BI]-\w+"?$|.*[,;]"?O"?$': "it is a CSV. CoNLL columns have tabs or spaces, and no quotes",
         r"version https://git-lfs": "it is a Git LFS pointer. Fetch the file with `git lfs pull`",
     }
     cause = next((why for sign, why in known.items() if re.compile(sign, re.M).match(text, start)), otherwise)

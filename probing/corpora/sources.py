@@ -245,7 +245,7 @@ def _archive(file: Path | io.BytesIO, name: str, parts: tuple[str, ...]) -> Iter
 
     def opener(member: zipfile.ZipInfo) -> Any:
         try:
-            return io.BufferedReader(archive.open(member), 1 << 16)  # type: ignore[type-var]
+            return io.BufferedReader(archive.open(member), 1 << 16)
         except RuntimeError as error:
             raise UserError(f"{name}: {error}. Unpack it, and give the folder") from None
 

@@ -14,7 +14,7 @@ from probing.corpora.brackets import RawTree, parse_brackets
 from probing.corpora.columns import column_documents, find_layout
 from probing.corpora.escapes import unescape_word
 from probing.corpora.faults import Malformed, Tally
-from probing.corpora.json_lines import json_records
+from probing.corpora.json_lines import is_content, json_records
 from probing.corpora.nli import SENTENCE_FIELDS, sentence_fields, table_records
 from probing.corpora.options import ReadOptions
 from probing.corpora.reading import corpus_files
@@ -72,8 +72,12 @@ def tokenize(line: str) -> list[str]:
 
 
 def split_tokens(line: str) -> list[str]:
-    """The words of a line that is tokenized already, as real text. A no-break space separates nothing."""
-    return [unescape_word(token) for token in re.split(r"[ \t\f\v]+", line) if token.strip()]
+    """The words of a line that is tokenized already, as real text.
+
+    A no-break space is part of a word, unless the line has no other spaces.
+    """
+    separator = r"[ \t\f\v]+" if " " in line.strip() else r"[ \t]|(?<!\d)\s|\s(?!\d)"
+    return [unescape_word(token.strip()) for token in re.split(separator, line) if token.strip()]
 
 
 @cache
@@ -87,7 +91,7 @@ def _file_sentences(file: TextFile, tokenized: bool | None, tally: Tally) -> Ite
     rest = iter(progress(file.lines(), label=f"reading {file.basename}", unit=" lines"))
     head = list(islice(rest, _LINES_SAMPLED))
     lines = chain(head, rest)
-    first = next((line.strip() for line in head if line.strip() and not line.startswith("#")), "")
+    first = next(filter(is_content, head), "").strip()
     if re.match(r'\{\s*"', first):
         yield from _record_sentences(json_records(lines, file.name, tally), file.name, tally)
     elif re.match(r'\[\s*(\{\s*"|\{?$)', first):

@@ -168,7 +168,7 @@ def test_the_command(command, treebank, write):
         "words": ["a", "b"],
         "spans": [[0, 2, "S"], [0, 1, "NP"]],
     }
-    assert "too few sentences" in command("data", one)[1]
+    assert "too few sentences" in " ".join(command("data", one)[1].split())
 
 
 def test_a_pipe_is_read_without_torch_or_nltk_and_named_by_content(treebank):

@@ -58,6 +58,13 @@ def test_numbered_rows_comments_and_odd_first_words(read):
     assert read("( ( O\na DT B-NP\n")[0]["words"] == ["(", "a"]
 
 
+def test_columns_from_a_spreadsheet(read, caplog):
+    assert read('""""\tO\r\na\tB-X\r\n\t\r\nb\tB-X\r\n')[0]["words"] == ['"', "a"]
+    assert "it is a CSV" in read("a,DT,B-NP\nb,NN,I-NP\n")
+    assert len(read("a B-X\n\nb I-X\n")) == 2
+    assert "starts inside a span" in caplog.text
+
+
 def test_conll_2012(read):
     first, second = read(CONLL_2012)
     assert first["words"] == ["Ann", "Lee", "sings", "."]

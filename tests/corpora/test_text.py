@@ -10,7 +10,7 @@ import pytest
 from baselines.errors import Unavailable, UserError
 from baselines.runtime.settings import Runtime
 from probing.corpora import nli
-from probing.corpora.text import read_sentences, tokenize
+from probing.corpora.text import read_sentences, split_tokens, tokenize
 
 A, B, C = "A dog (a pug) runs.", "\"It isn't slow.", "Yes, it sleeps."
 EXPECTED = [s.split() for s in ("A dog ( a pug ) runs .", "`` It is n't slow .", "Yes , it sleeps .")]
@@ -42,6 +42,7 @@ SNLI = json_lines(
 )
 LAYOUTS = {
     "snli.jsonl": SNLI,
+    "pasted.jsonl": f"```jsonl\n// exported\n{SNLI}```\n",
     "snli.jsonl.gz": gzip.compress(SNLI.encode()),
     "jiant.jsonl": json_lines({"premise": A, "hypothesis": B}, {"premise": A, "hypothesis": C + " "}),
     "snli.txt": f"gold_label\tsentence1\tsentence2\tlabel1\tlabel2\n-\t{A}\t{B}\tx\n-\t{A}\t{C}\tx\ty\tz\n",
@@ -68,6 +69,11 @@ def test_every_layout_gives_each_sentence_once(write, name):
 )
 def test_prose_is_not_taken_for_another_format(write, text):
     assert list(read_sentences([write(text)])) == [tokenize(line) for line in text.splitlines()]
+
+
+def test_no_break_spaces_separate_tokens_only_where_nothing_else_does():
+    assert split_tokens("in New\xa0York .") == ["in", "New\xa0York", "."]
+    assert split_tokens("2\xa0000\xa0cups\xa0.") == ["2\xa0000", "cups", "."]
 
 
 def test_tokens_are_left_as_they_are(write):
