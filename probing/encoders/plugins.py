@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import inspect
 import os
 import sys
@@ -13,6 +14,8 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import torch
 from torch import Tensor
 
 from baselines.encoder import PhraseEncoder, Sentences, Spans
@@ -42,8 +45,8 @@ def build(reference: str, device: str) -> Any:
 class Plugin(PhraseEncoder):
     """Any object with `dim` and `encode`, held to the contract.
 
-    Unless it has a `fingerprint`, it gets one from its source file and from its vectors for `sample`. So
-    results are computed again when its code changes, or the weights that it loads.
+    Unless it has a `fingerprint`, it gets one from its source file, the values that it holds and its vectors
+    for `sample`. So results are computed again when its code or its weights change, however it loads them.
     """
 
     def __init__(self, name: str, inner: Any, sample: Sentences) -> None:
@@ -74,9 +77,33 @@ class Plugin(PhraseEncoder):
         return blocks
 
     def _observed(self, sample: Sentences) -> list[Any]:
+        state = _state(self._inner)
         vectors = self.encode(sample, [[(0, min(2, len(words))), (0, len(words))] for words in sample])
         source = getattr(sys.modules.get(type(self._inner).__module__), "__file__", None)
-        return [vectors.tolist(), file_digest(Path(source)) if source and os.path.isfile(source) else None]
+        code = file_digest(Path(source)) if source and os.path.isfile(source) else None
+        return [vectors.tolist(), code, state]
+
+
+def _state(value: Any, depth: int = 4) -> Any:
+    """The plain values and arrays that `value` holds, as something to hash.
+
+    This catches a change to weights that the sample's words do not reach.
+    """
+    if isinstance(value, Tensor) and value.layout == torch.strided and not value.is_meta:
+        value = value.detach().cpu().flatten().contiguous().view(torch.uint8).numpy()
+    if isinstance(value, np.ndarray) and value.dtype != object:
+        return hashlib.sha256(value.tobytes()).hexdigest()
+    if isinstance(value, (str, int, float)):
+        return value
+    if not depth or inspect.isroutine(value) or inspect.ismodule(value) or inspect.isclass(value):
+        return None
+    if isinstance(value, (list, tuple)):
+        return [_state(item, depth - 1) for item in value]
+    items = value if isinstance(value, dict) else getattr(value, "__dict__", {})
+    weights = value.state_dict() if isinstance(value, torch.nn.Module) else {}
+    return {
+        key: _state(item, depth - 1) for key, item in {**items, **weights}.items() if isinstance(key, str)
+    }
 
 
 @contextmanager

@@ -11,14 +11,16 @@ from typing import Any
 from baselines import catalogue
 from baselines.catalogue import DEFAULT_TRANSFORMER, Variant, narrow
 from baselines.encoder import PhraseEncoder, Sentences
-from baselines.errors import unknown_name
+from baselines.errors import UserError, unknown_name
 from baselines.loading import Loader
 from baselines.runtime.settings import Runtime
+from probing.records.schema import BOUNDS
 
 ENTRY_POINT_GROUP = "phrase_probe.encoders"
 DIORA_ENCODERS = ("diora", "diora-cb", "diora-cb-scores", "diora-random")
 ALL = ("bert", "elmo", "elmo-ci", "diora", "diora-cb", "diora-cb-scores")
 SHIPPED = "shipped"
+_BUILT_IN = ("all", *catalogue.ENCODERS, *DIORA_ENCODERS)
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,8 @@ class Registry:
     ) -> None:
         self.models, self.runtime, self.seed = models, runtime, seed
         self._own = dict(own or {})
+        if taken := set(self._own).intersection((*_BUILT_IN, *BOUNDS)):
+            raise UserError(f"{taken.pop()} is the name of a built-in row; give your encoder another")
         self._loader = Loader(runtime, seed, store=True)
         self._built: dict[Variant, PhraseEncoder] = {}
 
@@ -90,9 +94,9 @@ class Registry:
     def _build(self, variant: Variant, sample: Sentences) -> PhraseEncoder:
         name = variant.encoder
         model = self.models.behind(name)
-        if name not in self._own and name in catalogue.ENCODERS:
+        if name in catalogue.ENCODERS:
             return self._loader.load(variant, model)
-        if name not in self._own and name in DIORA_ENCODERS:
+        if name in DIORA_ENCODERS:
             from diora_model import DioraEncoder
 
             return DioraEncoder(model, kind=name, runtime=self.runtime, elmo=self.models.elmo, seed=self.seed)
@@ -105,12 +109,11 @@ class Registry:
         return Plugin(name, self._own[name], sample)
 
     def _name(self, typed: str) -> str:
-        built_in = ("all", *catalogue.ENCODERS, *DIORA_ENCODERS)
-        if (plain := typed.lower().replace("_", "-")) in built_in:
+        if (plain := typed.lower().replace("_", "-")) in _BUILT_IN:
             return plain
         if ":" in typed or typed in self._own or typed in _installed():
             return typed
-        raise unknown_name("encoder", typed, [*built_in, *_installed(), "package.module:Class"])
+        raise unknown_name("encoder", typed, [*_BUILT_IN, *_installed(), "package.module:Class"])
 
     def _variants(self, name: str) -> list[Variant]:
         if name in catalogue.ENCODERS:

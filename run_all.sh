@@ -1,0 +1,103 @@
+#!/usr/bin/env bash
+# Sets itself up, then runs the whole comparison. Written for bash 3.2, which macOS ships.
+set -euo pipefail
+
+usage() {
+  cat <<'EOF'
+usage: ./run_all.sh [FLAG ...]         run the whole comparison into results/
+       ./run_all.sh --quick [FLAG ...] the same on 300 sentences, into results-quick/
+       ./run_all.sh --test [FLAG ...]  run the tests; flags go to pytest
+       ./run_all.sh --setup            only set up
+
+Flags are those of `phrase-probe compare`, among them:
+  --data PATH, --train/--dev/--test PATH    your own corpus (default: NLTK's WSJ sample)
+  --model NAME, --elmo DIR, --diora FILE, --diora-cb FILE
+  --out DIR, --cache-dir DIR, --device NAME, --max-memory SIZE, --seed N, --offline
+
+It installs into .venv, or into the active environment if that has torch, which is left as it is.
+$PYTHON names the interpreter that makes .venv.
+EOF
+}
+
+fail() {
+  echo "error: $*" >&2
+  exit 2
+}
+
+root=$(CDPATH='' cd -- "$(dirname -- "${BASH_SOURCE[0]}")" && pwd -P)
+torch_version=2.13.0
+
+mode=compare out=results offline='' has_train=''
+for argument in "$@"; do
+  case $argument in --train | --train=*) has_train=1 ;; esac
+done
+flags=()
+for argument in "$@"; do
+  case $argument in
+    -h | --help) usage && exit 0 ;;
+    --setup) mode=setup && continue ;;
+    # Beside --train, --test names the test split.
+    --test) [ -n "$has_train" ] || { mode=test && continue; } ;;
+    --offline) offline=1 && continue ;;
+    --quick) out=results-quick ;;
+  esac
+  flags+=("$argument")
+done
+
+torch_of() {
+  "$1" -c 'from importlib.metadata import version; print(version("torch"))' 2>/dev/null
+}
+
+make_venv() {
+  local candidate
+  for candidate in ${PYTHON:+"$PYTHON"} python3 python python3.13 python3.12 python3.11 python3.10; do
+    if "$candidate" -c 'import sys; sys.exit(sys.version_info < (3, 10))' 2>/dev/null; then
+      "$candidate" -m venv --clear "$prefix" || fail "could not make $prefix; is Python's venv module installed?"
+      return
+    fi
+  done
+  fail "Python 3.10 or newer is needed; name it with PYTHON=/path/to/python"
+}
+
+install() {
+  "$python" -m pip install --quiet --disable-pip-version-check "$@" ||
+    fail "set-up failed; mend the cause above and run this again"
+}
+
+prefix=${VIRTUAL_ENV:-}
+if [ -z "$prefix" ] && [ "${CONDA_DEFAULT_ENV:-base}" != base ]; then prefix=${CONDA_PREFIX:-}; fi
+if [ -z "$prefix" ] || ! torch_of "$prefix/bin/python" >/dev/null; then prefix=$root/.venv; fi
+python=$prefix/bin/python
+stamp=$prefix/.phrase-probe-ready
+wanted="$root $(cksum <"$root/setup.cfg")"
+
+if [ ! -x "$python" ] || [ "$(cat "$stamp" 2>/dev/null)" != "$wanted" ]; then
+  [ -z "$offline" ] || fail "set-up needs a connection; run ./run_all.sh --setup once without --offline"
+  echo "Setting up $prefix. The first time, this takes a few minutes." >&2
+  if [ "$prefix" = "$root/.venv" ]; then
+    # An installation that was cut short may hold half a package, which pip would take for a whole one.
+    if [ -e "$prefix/.unfinished" ] || ! "$python" -m pip --version >/dev/null 2>&1; then make_venv; fi
+    torch_of "$python" >/dev/null || touch "$prefix/.unfinished"
+  fi
+  if ! torch_of "$python" >/dev/null; then
+    # `==` also accepts a CPU-only build that pip is set up to find; `===` is the default build, with CUDA.
+    if nvidia-smi -L >/dev/null 2>&1; then install "torch===$torch_version"; else install "torch==$torch_version"; fi
+  fi
+  (cd "$root" && install --editable '.[test]' "torch==$(torch_of "$python")")
+  rm -f "$prefix/.unfinished"
+  echo "$wanted" >"$stamp"
+fi
+
+case $mode in
+  setup) echo "Ready. To use the phrase-probe command, activate $prefix" ;;
+  test)
+    cd "$root"
+    [ -z "$offline" ] || export HF_HUB_OFFLINE=1
+    exec "$python" -m pytest ${flags[@]+"${flags[@]}"}
+    ;;
+  compare)
+    # Paths in flags are relative to the caller's folder; the default output lies in the checkout.
+    [ "$(pwd -P)" = "$root" ] || flags=(--out "$root/$out" ${flags[@]+"${flags[@]}"})
+    exec "$python" -m probing.compare ${flags[@]+"${flags[@]}"} ${offline:+--offline}
+    ;;
+esac
