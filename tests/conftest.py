@@ -1,8 +1,10 @@
+import socket
 from pathlib import Path
 
 import pytest
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
+TREEBANK = Path(__file__).parent / "data" / "treebank"
 
 
 @pytest.fixture(scope="session")
@@ -26,3 +28,28 @@ def command(capsys):
         return (status, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """No test reads or fills the user's own cache, or asks the real server for ELMo."""
+    with pytest.MonkeyPatch.context() as patch, socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        patch.setenv("PHRASE_PROBE_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("PHRASE_PROBE_ELMO_URL", f"http://127.0.0.1:{closed.getsockname()[1]}")
+        yield
+
+
+@pytest.fixture(scope="session")
+def tiny_bert(tmp_path_factory):
+    """A folder with a random BERT of 6 layers, 16 wide, that reads 32 pieces at a time."""
+    from tests.tiny_models import write_random_bert
+
+    return write_random_bert(tmp_path_factory.mktemp("models") / "tiny-bert")
+
+
+@pytest.fixture(scope="session")
+def treebank():
+    from probing.corpora import load_dataset
+
+    return load_dataset(TREEBANK)

@@ -1,0 +1,44 @@
+import pytest
+
+from baselines import load, variants
+from baselines.catalogue import narrow
+from baselines.errors import UserError
+
+
+def test_counts():
+    assert [len(set(variants(name))) for name in ("elmo", "elmo-ci", "bert")] == [4, 4, 180]
+
+
+@pytest.mark.parametrize(
+    ("depth", "thirds"),
+    [
+        (12, ["1..4", "5..8", "9..12"]),
+        (6, ["1..2", "3..4", "5..6"]),
+        (24, ["1..8", "9..16", "17..24"]),
+        (2, []),
+    ],
+)
+def test_layers_and_thirds_follow_the_depth(depth, thirds):
+    layers = list(dict.fromkeys(variant.layer for variant in variants("bert", depth)))
+    assert layers == [*map(str, range(1, depth + 1)), *thirds]
+
+
+def test_other_spellings():
+    (found,) = narrow(variants("bert"), subwords=["MEAN"], pool=["avg+max"], layer=["5-8"])
+    assert (found.pool, found.layer, found.layers) == ("max+avg", "5..8", (5, 6, 7, 8))
+
+
+@pytest.mark.parametrize(
+    ("encoder", "axes", "message"),
+    [
+        ("brt", {}, "Did you mean bert"),
+        ("bert", {"pool": "huristic"}, "Did you mean heuristic"),
+        ("bert", {"layer": 13}, "1 to 12, 1..4, 5..8, 9..12"),
+        ("bert", {"layer": 0}, "no layer 0"),
+        ("bert", {"layer": 7, "pool": "max"}, "needs subwords"),
+        ("elmo", {"subwords": "mean"}, "no choice of subwords"),
+    ],
+)
+def test_mistakes_are_named(encoder, axes, message):
+    with pytest.raises(UserError, match=message):
+        load(encoder, **axes)

@@ -1,0 +1,42 @@
+import pytest
+import torch
+
+from baselines import load, variants
+from baselines.elmo import Elmo, find_elmo
+from baselines.runtime.settings import Runtime
+from baselines.word_vectors import load_word_vectors
+from tests.baselines import naive
+from tests.elmo.tiny import write_random_elmo
+
+SENTENCES = [["The", "cat", "sat", "down"], ["Go"], ["a", "\u200b", "cat", "[SEP]", "."]]
+SPANS = [naive.all_spans(words) for words in SENTENCES]
+
+
+def expected(layers_of, pool):
+    pairs = zip(map(layers_of, SENTENCES), SPANS, strict=True)
+    rows = [[naive.pooled(layer[i:j], pool) for layer in layers] for layers, own in pairs for i, j in own]
+    return torch.stack([torch.cat(row) for row in rows])
+
+
+@pytest.mark.parametrize("variant", variants("elmo") + variants("elmo-ci"), ids=str)
+def test_elmo_variants_match_the_naive_version(variant, tmp_path):
+    model = Elmo.load(find_elmo(write_random_elmo(tmp_path), Runtime()), torch.device("cpu"))
+
+    def layers(words):
+        if variant.encoder == "elmo-ci":
+            return [model.token_vectors(words)]
+        return model.layers([words])[[0, 1, 2] if variant.layer == "all" else [int(variant.layer)]]
+
+    found = load(variant, model=tmp_path).encode(SENTENCES, SPANS)
+    torch.testing.assert_close(found, expected(layers, variant.pool), atol=1e-4, rtol=1e-4)
+
+
+def test_bert_ci_pools_the_vectors_that_diora_starts_from(tiny_bert):
+    vectors = load_word_vectors(str(tiny_bert), Runtime())
+    found = load("bert-ci", pool="max+avg", model=tiny_bert).encode(SENTENCES, SPANS)
+    torch.testing.assert_close(found, expected(lambda words: [vectors(words)], "max+avg"))
+
+
+def test_span_length_knows_the_length_alone():
+    vectors = load("span-length").encode([["w"] * 60], [[(0, 1), (3, 5), (0, 2), (0, 60)]])
+    assert vectors.argmax(1).tolist() == [0, 1, 1, 39] and vectors.sum() == 4

@@ -1,0 +1,118 @@
+from collections import Counter, defaultdict
+
+import numpy as np
+import pytest
+import torch
+from sklearn.cluster import KMeans
+
+from probing import evaluate
+from probing.corpora import Dataset, Sentence
+from probing.methods.clustering import kernels
+from probing.methods.clustering.brackets import Brackets, sentences_of
+from probing.methods.clustering.kernels import GramKernel, VectorKernel, gram_matrix
+from probing.methods.clustering.kmeans import _seed_clusters, kmeans
+from probing.methods.clustering.scores import agreement_scores
+from probing.methods.clustering.trees import gold_trees
+from probing.records.store import Store
+from probing.vectors import matrix
+from tests.tiny_models import Edges
+
+
+def test_gram_matrix(blobs, monkeypatch):
+    monkeypatch.setattr(kernels, "_TILE_ROWS", 64)
+    x = torch.tensor(blobs[0][:300])
+    torch.testing.assert_close(gram_matrix(x), x @ x.T, atol=1e-4, rtol=1e-4)
+
+
+def test_both_kernels_follow_lloyds_algorithm(blobs, as_matrix, monkeypatch):
+    monkeypatch.setattr(matrix, "_PAGE_BYTES", 20_000)
+    x = torch.tensor(blobs[0][:500])
+    gram = GramKernel(gram_matrix(x))
+    found = kmeans(gram, 8, [3, 4])
+    streamed = kmeans(VectorKernel([as_matrix(part) for part in x.split([25, 35], 1)]), 8, [4])
+    assert torch.equal(found.cluster[1], streamed.cluster[0])
+
+    cluster = _seed_clusters(gram, 8, [3])[0]
+    for _ in range(100):
+        centroids = torch.stack([x[cluster == number].mean(0) for number in range(8)])
+        distance, cluster = torch.cdist(x, centroids).min(1)
+    assert torch.equal(found.cluster[0], cluster)
+    torch.testing.assert_close(found.distance[0], distance**2, atol=1e-2, rtol=1e-3)
+
+
+def test_inertia_matches_scikit_learn(blobs):
+    x = blobs[0][:2500]
+    ours = kmeans(GramKernel(gram_matrix(torch.tensor(x))), 25, range(5)).distance.sum(1).mean()
+    theirs = np.mean([KMeans(25, n_init=1, random_state=seed).fit(x).inertia_ for seed in range(5)])
+    assert ours.item() == pytest.approx(theirs, rel=0.005)
+
+
+@pytest.mark.parametrize("distinct", [1, 4])
+def test_equal_points_stay_together_when_clusters_outnumber_them(distinct):
+    kind = torch.arange(200) % distinct
+    x = torch.eye(4)[kind] - torch.eye(4)[kind].mean(0)
+    for cluster in kmeans(GramKernel(gram_matrix(x)), 25, range(3)).cluster:
+        assert (
+            len(set(zip(kind.tolist(), cluster.tolist(), strict=True))) == distinct == len(cluster.unique())
+        )
+
+
+def test_scores_of_a_worked_example():
+    spans = ((0, 5, "S"), (0, 2, "NP"), (2, 5, "S"), (2, 5, "VP"), (2, 3, "ADVP"))
+    sentences = [Sentence(tuple("abcde"), tuple("XXXXX"), spans)]
+    brackets = Brackets(sentences, gold_trees(sentences, "right"))
+    assert brackets.spans.spans == [[(0, 2), (0, 5), (2, 5), (3, 5)]]
+    cluster = np.array([0, 1, 1, 2])
+    names = brackets.name_clusters(cluster, 3)
+    assert names == ["NP", "S", ""]
+    assert brackets.f1(brackets.hits(cluster, names)) == 2 * 3 / (4 + 4) * 100
+    assert agreement_scores(brackets, np.array([[0, 0, 0, 0]]), 3)["one_to_one_f1"] == 2 * 2 / 8 * 100
+
+
+def test_max10_drops_punctuation_then_long_sentences():
+    def sentence(words):
+        return Sentence(("w",) * words + (".",), ("NN",) * words + (".",), ((0, words + 1, "S"),))
+
+    dataset = Dataset("d", (sentence(10),), (sentence(11), sentence(0)), (sentence(1),))
+    assert [s.spans for s in sentences_of(dataset, "max10", "all")] == [((0, 10, "S"),), ((0, 1, "S"),)]
+
+
+@pytest.fixture(scope="module")
+def clustered(treebank, tmp_path_factory):
+    out = tmp_path_factory.mktemp("clustered")
+    evaluate(Edges(), treebank, method="cluster", out=out)
+    store = Store(out)
+    (record,) = [r for r in store.records() if (r.row.encoder, r.row.split) == ("Edges", "test")]
+    return record, np.load(store.predictions_path(record.row))
+
+
+def test_stored_scores_follow_from_the_stored_clusters(clustered, treebank):
+    record, predictions = clustered
+    gold = {(n, *phrase) for n, sentence in enumerate(treebank.test) for phrase in sentence.phrases()}
+    spans = [tuple(span) for span in predictions["spans"].tolist()]
+    scores = []
+    for cluster in predictions["cluster"]:
+        of, votes = dict(zip(spans, cluster, strict=True)), defaultdict(Counter)
+        for *span, label in sorted(gold, key=lambda phrase: phrase[3]):
+            votes[of[tuple(span)]][label] += 1
+        labelled = {(*span, votes[c].most_common(1)[0][0]) for span, c in of.items() if votes[c]}
+        scores.append(200 * len(labelled & gold) / (len(spans) + len(gold)))
+    found = [record.scores[name] for name in ("f1_mean", "f1_std", "f1_max")]
+    assert len(scores) == 5 and found == pytest.approx(
+        [np.mean(scores), np.std(scores), max(scores)], abs=1e-5
+    )
+
+
+def test_fitting_on_train_scores_the_same_when_test_is_train(treebank):
+    same = Dataset("same", treebank.test, treebank.dev, treebank.test)
+    row = evaluate(Edges(), same, method="cluster").query("encoder == 'Edges' and split == 'test'").iloc[0]
+    assert row.train_fit_f1 == pytest.approx(row.f1_mean)
+
+
+def test_examples_are_short_phrases_and_never_sentences(clustered, treebank):
+    clusters = clustered[0].details["clusters"]
+    examples = [example for cluster in clusters for example in cluster["examples"]]
+    assert sum(cluster["size"] for cluster in clusters) == sum(len(s.words) - 1 for s in treebank.test)
+    assert examples and all(len(example.split()) <= 6 for example in examples)
+    assert not {" ".join(s.words).strip(" .?!") for s in treebank.test} & {e.strip(" .?!") for e in examples}
+    assert {cluster["label"] for cluster in clusters if cluster["verb_tags"]} == {"VP"}
