@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import os
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -25,6 +26,7 @@ from baselines.transformer.subwords import split_words
 ELMO = "elmo"
 
 _VERSION = 1
+_NUMBER = re.compile(rb"-?\d+\.\d+(e-?\d+)?")
 _TEXT_SUFFIXES = (".txt", ".vec")
 
 
@@ -192,7 +194,8 @@ class _TextFile(WordVectors):
     def _split(self, line: bytes, number: int) -> list[bytes]:
         """From the right, because a few of GloVe's words hold spaces."""
         fields = line.strip().rsplit(None, self.dim)
-        if not self.dim or len(fields) <= self.dim:
+        too_many = any(map(_NUMBER.fullmatch, fields[0].split()[1:]))
+        if not self.dim or len(fields) <= self.dim or too_many:
             raise UserError(
                 f"{self._path}, line {number}: expected a word and {self.dim or 'its'} numbers, "
                 "with spaces between them"

@@ -121,7 +121,7 @@ class DioraEncoder(PhraseEncoder):
     def trees(
         self, sentences: Sentences, decoder: str | None = None, punctuation: str | None = None
     ) -> list[list[Span]]:
-        """Each sentence's n-1 binary brackets, sorted. The options of `Decoding` default to the checkpoint's."""
+        """Each sentence's n-1 binary brackets, sorted. Options left out are those of `decoding`."""
         decoding = Decoding(decoder or self.decoding.decoder, punctuation or self.decoding.punctuation)
         check_sentences(sentences)
         corpus = Corpus([words for words in sentences if len(words) > 1], self._embed)

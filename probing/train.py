@@ -47,7 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--keep-train-text",
         action="store_true",
-        help="let --text hold sentences of the treebank's train part; those of dev and test are always left out",
+        help="keep sentences that are in the treebank's train part; dev and test are always left out",
     )
     add_recipe_flags(parser)
     add_data_flags(parser)

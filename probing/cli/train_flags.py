@@ -27,7 +27,7 @@ _CHOICES = {
     "punctuation": PUNCTUATION,
 }
 _HELP = {
-    "word_vectors": "elmo, elmo:NAME_OR_DIR, a transformer's name or folder, or a GloVe or fastText text file",
+    "word_vectors": "elmo, elmo:NAME_OR_DIR, a transformer's name or folder, or a GloVe or fastText file",
     "steps": "gradient steps in all",
     "batch_size": "sentences a step, in each process",
     "learning_rate": "Adam's",

@@ -1,0 +1,149 @@
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+import torch
+
+from baselines.errors import UserError
+from baselines.runtime.settings import Runtime
+from baselines.word_vectors import load_word_vectors
+from diora_model import MAX_WORDS, Diora, DioraEncoder, checkpoint, inference
+from diora_model.training.trainer import train
+from tests.diora.naive import NaiveChart
+from tests.elmo.tiny import write_random_elmo
+
+SENTENCES = [
+    text.split() for text in ("The cat saw a dog .", "bird", "a zebra", "the old dog saw a bird .", "")
+]
+SPANS = [[(3, 5), (0, 6), (1, 2)], [(0, 1)], [], [(0, 3), (0, 3)], []]
+
+
+@pytest.fixture(scope="module")
+def cells(trained, glove):
+    """(spans, 2, size), by the plain recursion."""
+    model, vectors = Diora.load(trained).requires_grad_(False), load_word_vectors(glove, Runtime())
+    charts = [NaiveChart(model, vectors([word.lower() for word in words])) for words in SENTENCES]
+    pairs = [
+        (c.inside(*span)[0], c.outside(*span)[0])
+        for c, own in zip(charts, SPANS, strict=True)
+        for span in own
+    ]
+    return torch.stack([torch.stack(pair) for pair in pairs])
+
+
+@pytest.mark.parametrize("share", [0.0, 1.0], ids=["padded", "one length a batch"])
+def test_vectors_come_in_the_order_given_however_they_are_batched(trained, cells, monkeypatch, share):
+    monkeypatch.setattr(inference, "_CPU_SHORTEST_SHARE", share)
+    encoder = DioraEncoder(trained, kind="diora-cb")
+    torch.testing.assert_close(encoder.encode(SENTENCES, SPANS), cells.flatten(1))
+    assert encoder.encode([], []).shape == (0, encoder.dim)
+    assert encoder.trees(SENTENCES) == [encoder.trees([words])[0] for words in SENTENCES]
+    assert list(map(len, encoder.trees(SENTENCES))) == [5, 0, 1, 6, 0]
+
+
+def test_code_scores_and_codes(trained, cells):
+    encoder = DioraEncoder(trained, kind="diora-cb-scores")
+    book = encoder.model.codebook
+    scores = cells @ (book.codes @ book.projection).T
+    torch.testing.assert_close(encoder.encode(SENTENCES, SPANS), scores.flatten(1))
+    assert torch.equal(encoder.codes(SENTENCES, SPANS), scores[:, 0].argmax(1))
+
+
+def test_a_batch_is_halved_when_memory_runs_out(trained, sentences, monkeypatch):
+    encoder, forward = DioraEncoder(trained), Diora.forward
+    spans = [[(0, 2)]] * len(sentences)
+    expected = encoder.encode(sentences, spans)
+
+    def small(model, vectors, *rest):
+        if len(vectors) > 8:
+            raise torch.OutOfMemoryError
+        return forward(model, vectors, *rest)
+
+    monkeypatch.setattr(Diora, "forward", small)
+    torch.testing.assert_close(encoder.encode(sentences, spans), expected)
+
+
+def test_the_random_control_is_seeded_and_untrained(trained, cells):
+    first, again, other = (DioraEncoder(trained, kind="diora-random", seed=seed) for seed in (1, 1, 2))
+    vectors = first.encode(SENTENCES, SPANS)
+    assert torch.equal(vectors, again.encode(SENTENCES, SPANS))
+    assert not torch.allclose(vectors, other.encode(SENTENCES, SPANS), atol=0.1)
+    assert not torch.allclose(vectors, cells.flatten(1), atol=0.1)
+    assert first.fingerprint == again.fingerprint != other.fingerprint
+    assert first.about["trained_on"] == "nothing"
+    assert DioraEncoder(trained, seed=1).fingerprint == DioraEncoder(trained, seed=2).fingerprint
+
+
+def test_moved_word_vectors_are_accepted_and_others_refused(trained, glove, cells, tmp_path):
+    (moved := tmp_path / "moved.txt").write_text(glove.read_text())
+    torch.testing.assert_close(
+        DioraEncoder(trained, word_vectors=moved).encode(SENTENCES, SPANS), cells.flatten(1)
+    )
+    moved.write_text(glove.read_text().replace("-", ""))
+    with pytest.raises(UserError, match="trained on other word vectors"):
+        DioraEncoder(trained, word_vectors=moved).encode(SENTENCES, SPANS)
+
+
+def test_mistakes_are_named(trained, sentences, recipe, tmp_path):
+    with pytest.raises(UserError, match=f"has {MAX_WORDS + 1} words, and DIORA takes at most"):
+        DioraEncoder(trained).encode([["a"] * (MAX_WORDS + 1)], [[(0, 2)]])
+    with pytest.raises(UserError, match="is a string"):
+        DioraEncoder(trained).trees(["the cat"])
+    plain = replace(recipe, steps=1, architecture=replace(recipe.architecture, codes=0))
+    with pytest.raises(UserError, match="has no codebook"):
+        DioraEncoder(train(sentences, plain, tmp_path), kind="diora-cb")
+
+
+def test_an_original_checkpoint_encodes_given_elmo(tmp_path):
+    model = Diora(16, replace(Diora(1).architecture, size=6)).requires_grad_(False)
+    state = {"embed.mat": model.embed, "reconstruct_softmax_loss.mat": model.reconstruct}
+    state |= {"diora.root_vector_out_h": model.root, "diora.inside_compose_func.V": model.leaf}
+    for side in ("inside", "outside"):
+        state[f"diora.{side}_score_func.mat"] = model.inside.bilinear
+        for name, tensor in zip(
+            ("W_0", "W_1", "B", "B_1"), [*model.inside.weights, *model.inside.biases], strict=True
+        ):
+            state[f"diora.{side}_compose_func.{name}"] = tensor
+    saved = {"state_dict": {f"module.{name}": tensor.data for name, tensor in state.items()}}
+    torch.save(saved, tmp_path / "model.pt", _use_new_zipfile_serialization=False)
+
+    elmo, runtime = write_random_elmo(tmp_path / "elmo"), Runtime(cache_dir=tmp_path)
+    found = DioraEncoder(tmp_path / "model.pt", elmo=elmo, runtime=runtime).encode(
+        [["The", "cat", "sat"]], [[(0, 2)]]
+    )
+    naive = NaiveChart(model, load_word_vectors(f"elmo:{elmo}", runtime)(["the", "cat", "sat"]))
+    torch.testing.assert_close(found[0], torch.cat([naive.inside(0, 2)[0], naive.outside(0, 2)[0]]))
+
+
+class Toucher:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return self.path.touch, ()
+
+
+def test_a_pickle_is_not_run(tmp_path):
+    torch.save({"state_dict": Toucher(tmp_path / "touched")}, tmp_path / "model.pt")
+    with pytest.raises(UserError, match="more than tensors"):
+        Diora.load(tmp_path / "model.pt")
+    assert not (tmp_path / "touched").exists()
+
+
+@pytest.mark.parametrize("keep", [0, 5, 100, -4])
+def test_a_truncated_checkpoint_is_refused(trained, tmp_path, keep):
+    (tmp_path / "cut").write_bytes(trained.read_bytes()[:keep])
+    with pytest.raises(UserError, match="no DIORA checkpoint"):
+        Diora.load(tmp_path / "cut")
+
+
+def test_a_newer_format_is_refused(trained, monkeypatch):
+    monkeypatch.setattr(checkpoint, "FORMAT_VERSION", 0)
+    with pytest.raises(UserError, match="version 1.*Upgrade"):
+        Diora.load(trained)
+
+
+def test_the_commands_help_needs_no_torch():
+    code = "import sys, diora_model, probing.train; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
