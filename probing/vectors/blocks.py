@@ -28,6 +28,10 @@ class Group:
         place = {key: number for number, key in enumerate(distinct)}
         return cls(list(distinct.values()), [[place[key] for key in blocks] for blocks in own])
 
+    def users(self, block: int) -> list[tuple[int, int]]:
+        """The members that hold a block, each with the block's position among its own."""
+        return [(member, own.index(block)) for member, own in enumerate(self.members) if block in own]
+
 
 def pack(
     encoders: Sequence[PhraseEncoder], size: Callable[[PhraseEncoder], int], memory: int

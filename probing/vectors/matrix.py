@@ -69,12 +69,11 @@ class Matrix:
             (start, self.read(start, min(start + step, self.rows))) for start in range(0, self.rows, step)
         )
 
-    def centre(self, scale: bool) -> None:
-        """Subtract the mean from every row and, with `scale`, divide by the deviation."""
-        mean, deviation = self.mean, self.deviation
+    def shift(self, mean: Tensor, deviation: Tensor | None = None) -> None:
+        """Subtract `mean` from every row, and divide by `deviation`."""
         for start, page in self.pages():
             page.sub_(mean)
-            self.write(start, page.div_(deviation) if scale else page)
+            self.write(start, page if deviation is None else page.div_(deviation))
 
     def _allocate(self) -> None:
         self._values = torch.empty(self.rows, self.dim, device=self.device)

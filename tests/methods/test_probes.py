@@ -9,52 +9,79 @@ from sklearn.metrics import f1_score
 
 from probing import evaluate
 from probing.corpora import Dataset, Sentence
-from probing.methods.probes import tasks
-from probing.methods.probes.codelength import portion_bits
-from probing.methods.probes.linear import STRENGTHS, LinearProbes
-from probing.methods.probes.mlp import MlpProbes
+from probing.methods.probes import lbfgs, tasks
+from probing.methods.probes.adam import fit_together
+from probing.methods.probes.linear import LARGE_STRENGTHS, SMALL_STRENGTHS, fit_linear
+from probing.methods.probes.mlp import fit_mlp
+from probing.methods.probes.probe import Labelled
 from probing.methods.probes.scores import macro_f1
 from probing.records.store import Store
 from tests.tiny_models import Edges
 
 
-def test_each_strength_reaches_scikit_learns_fit(blobs, as_matrix):
+@pytest.fixture
+def labelled(as_matrix):
+    def make(x, y, widths=None):
+        blocks = torch.as_tensor(x).split(widths or x.shape[1], 1)
+        return Labelled([as_matrix(block) for block in blocks], torch.as_tensor(y))
+
+    return make
+
+
+@pytest.mark.parametrize("solver", ["adam", "lbfgs"])
+def test_each_strength_reaches_scikit_learns_fit(solver, blobs, labelled, monkeypatch):
+    monkeypatch.setattr(lbfgs, "_WIDEST_ROTATED", 45)
     x, y = blobs
-    probes = LinearProbes([as_matrix(x[:3000])], [[0]], torch.tensor(y[:3000]), 6, seed=0)
-    ours = probes.logits([torch.tensor(x[3000:])])[:, 0].softmax(2).numpy()
-    for place, strength in enumerate(STRENGTHS):
-        exact = LogisticRegression(C=strength, tol=1e-7, max_iter=2000).fit(x[:3000], y[:3000])
-        accuracy = (ours[:, place].argmax(1) == y[3000:]).mean()
-        assert abs(accuracy - exact.score(x[3000:], y[3000:])) < 0.005
-        assert np.abs(ours[:, place] - exact.predict_proba(x[3000:])).mean() < 0.005
+    train = labelled(x[:3000], y[:3000], [50, 10])
+    if solver == "adam":
+        (probes,) = fit_together(train, [[0, 1]], 6, SMALL_STRENGTHS, seed=0)
+    else:
+        probes = list(lbfgs.fit_path(train, 6, LARGE_STRENGTHS[:2]))
+    for probe in probes:
+        exact = LogisticRegression(C=probe.strength, tol=1e-7, max_iter=2000).fit(x[:3000], y[:3000])
+        ours = probe.logits(torch.tensor(x[3000:]).split([50, 10], 1)).softmax(1).numpy()
+        assert abs((ours.argmax(1) == y[3000:]).mean() - exact.score(x[3000:], y[3000:])) < 0.005
+        assert np.abs(ours - exact.predict_proba(x[3000:])).mean() < 0.005
 
 
-@pytest.mark.parametrize("kind", [LinearProbes, MlpProbes])
-def test_a_variant_does_not_depend_on_its_company(kind, blobs, as_matrix):
-    x, y = torch.tensor(blobs[0][:400]), torch.tensor(blobs[1][:400])
-    blocks = x.split([10, 20, 30], 1)
-    together = kind([as_matrix(b) for b in blocks], [[0], [1, 2], [0, 1, 2]], y, 6, 0).logits(blocks)
-    alone = kind([as_matrix(b) for b in blocks[1:]], [[0, 1]], y, 6, 0).logits(blocks[1:])
-    torch.testing.assert_close(together[:, 1], alone[:, 0], atol=1e-3, rtol=1e-3)
+def test_labels_along_a_faint_direction_get_a_weak_converged_fit(labelled):
+    rng = np.random.default_rng(0)
+    faint = rng.normal(size=(3000, 8))
+    x = (rng.normal(size=(3000, 1)) + 0.02 * faint).astype(np.float32)
+    y = (faint[:, :3] + 0.2 * rng.normal(size=(3000, 3))).argmax(1)
+    dev = labelled(x[2000:], y[2000:])
+    (probe,) = fit_linear(labelled(x[:2000], y[:2000]), dev, [[0]], 3, seed=0)
+    exact = LogisticRegression(C=probe.strength, tol=1e-8, max_iter=5000).fit(
+        x[:2000].astype(float), y[:2000]
+    )
+    assert probe.strength >= 1 and exact.score(x[2000:], y[2000:]) > 0.85
+    assert (probe.predict(dev).numpy() == exact.predict(x[2000:])).mean() > 0.995
 
 
-def test_only_the_mlp_learns_exclusive_or(as_matrix):
+def test_a_variant_does_not_depend_on_its_company(blobs, labelled):
+    train = labelled(blobs[0][:400], blobs[1][:400], [10, 20, 30])
+    together = fit_together(train, [[0], [2, 1], [0, 1, 2]], 6, [0.001, 0.01], seed=0)[1][1]
+    alone = fit_together(train.only([2, 1]), [[0, 1]], 6, [0.01], seed=0)[0][0]
+    torch.testing.assert_close(together.weights, alone.weights, atol=1e-4, rtol=1e-3)
+
+
+def test_only_the_mlp_learns_exclusive_or(labelled):
     x = torch.randn(1500, 4, generator=torch.Generator().manual_seed(0))
     y = (x[:, 0] * x[:, 1] > 0).long()
-    right = [
-        (kind([as_matrix(x)], [[0]], y[:1000], 2, 0).logits([x[1000:]])[:, 0, -1].argmax(1) == y[1000:])
-        for kind in (LinearProbes, MlpProbes)
-    ]
-    assert right[0].float().mean() < 0.65 and right[1].float().mean() > 0.9
+    train, dev = labelled(x[:1000], y[:1000], [1, 3]), labelled(x[1000:], y[1000:], [1, 3])
+    probes = [*fit_linear(train, dev, [[0, 1]], 2, 0), fit_mlp(train, 2, 0)]
+    linear, mlp = ((probe.predict(dev) == dev.labels).float().mean() for probe in probes)
+    assert linear < 0.65 and mlp > 0.9
 
 
-def test_a_portion_costs_its_log_loss(blobs, as_matrix):
+def test_a_portion_costs_its_log_loss(blobs, labelled):
     x, y = blobs
-    train, labels = [as_matrix(x)], torch.tensor(y)
-    probes = LinearProbes(train, [[0]], labels[:1000], 6, 0, strengths=[0.1])
+    (probe,) = lbfgs.fit_path(labelled(x, y).first(1000), 6, [0.1])
     exact = LogisticRegression(C=0.1).fit(x[:1000], y[:1000]).predict_proba(x[1000:2500])
     bits = -np.log2(exact[np.arange(1500), y[1000:2500]]).sum()
-    assert portion_bits(probes, train, labels, 1000, 2500).item() == pytest.approx(bits, rel=0.01)
+    assert probe.bits(labelled(x, y).first(2500), trained_on=1000, start=1000) == pytest.approx(
+        bits, rel=0.01
+    )
 
 
 def test_codelength_is_the_sum_of_its_portions(treebank, tmp_path):

@@ -33,7 +33,7 @@ def test_gathering_in_chunks_standardises_as_a_whole(memory, phrases, tmp_path, 
     monkeypatch.setattr(matrix, "_PAGE_BYTES", 5000)
     rows = np.random.default_rng(0).permutation(len(phrases))
     (found,) = matrix.gather(VectorSource(Runtime(cache_dir=tmp_path)), [Counted()], phrases, memory, rows)
-    found.centre(scale=True)
+    found.shift(found.mean, found.deviation)
     whole = Counted().encode(phrases.sentences, phrases.spans).double()
     expected = ((whole - whole.mean(0)) / whole.std(0, correction=0)).nan_to_num().float()
     assert len(phrases.chunks) > 5 and isinstance(found, matrix.DiskMatrix) == (memory == 0)

@@ -101,10 +101,10 @@ class ClusterExperiment:
             distances = [torch.zeros((), device=self._context.source.device) for _ in fits]
             for number, block in enumerate(group.blocks):
                 vectors = self._context.source.encode(block, chunk)
-                for member, (members, (centroids, _)) in enumerate(zip(group.members, fits, strict=True)):
-                    if number in members:
-                        own = centroids[members.index(number)]
-                        distances[member] = distances[member] + relative_distances(vectors, own)
+                for member, place in group.users(number):
+                    distances[member] = distances[member] + relative_distances(
+                        vectors, fits[member][0][place]
+                    )
             for parts, distance in zip(found, distances, strict=True):
                 parts.append(distance.view(len(chunk), SEEDS, -1).argmin(2))
         scores = []
@@ -137,7 +137,7 @@ class ClusterExperiment:
     def _centred(self, blocks: Sequence[PhraseEncoder], brackets: Brackets, memory: int) -> list[Matrix]:
         matrices = gather(self._context.source, blocks, brackets.spans, memory)
         for matrix in matrices:
-            matrix.centre(scale=False)
+            matrix.shift(matrix.mean)
         return matrices
 
     def _codes(self, encoder: Any) -> np.ndarray:

@@ -8,36 +8,42 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
 
-import torch
-from torch import Tensor
-
-from probing.methods.probes.batches import BATCH
-from probing.methods.probes.linear import LinearProbes
-from probing.vectors.matrix import Matrix
+from probing.methods.probes.linear import fit_linear
+from probing.methods.probes.probe import Labelled
 
 PERCENTAGES = (0.1, 0.2, 0.4, 0.8, 1.6, 3.2, 6.25, 12.5, 25, 50, 100)
 
 
-def portion_ends(rows: int) -> list[int]:
-    """Where the portions end, for that many training spans.
+@dataclass
+class Code:
+    """Attributes: `curve` has [training spans, bits per span on the next portion, dev accuracy] rows."""
 
-    >>> portion_ends(100)
-    [1, 2, 3, 6, 12, 25, 50, 100]
-    """
-    return sorted({max(1, round(rows * percent / 100)) for percent in PERCENTAGES})
+    bits: float
+    uniform_bits: float
+    curve: list[list[float]] = field(default_factory=list)
+
+    @property
+    def scores(self) -> dict[str, float]:
+        """As a record holds them."""
+        compression = self.uniform_bits / self.bits if self.uniform_bits else 1.0
+        return {"codelength_kbits": self.bits / 1000, "compression": compression}
 
 
-def label_bits(logits: Tensor, labels: Tensor) -> Tensor:
-    """(variants, candidates): the bits for `labels` (rows,) under `LinearProbes.logits`."""
-    gold = labels.view(-1, 1, 1, 1).expand(*logits.shape[:3], 1)
-    return -logits.log_softmax(3).gather(3, gold)[..., 0].sum(0).cpu().double() / math.log(2)
-
-
-def portion_bits(
-    probes: LinearProbes, train: Sequence[Matrix], labels: Tensor, start: int, stop: int
-) -> Tensor:
-    """(variants, candidates): the bits for the training labels from `start` to `stop`."""
-    runs = [(i, min(i + BATCH, stop)) for i in range(start, stop, BATCH)]
-    bits = [label_bits(probes.logits(matrix.read(i, j) for matrix in train), labels[i:j]) for i, j in runs]
-    return torch.stack(bits).sum(0)
+def online_codes(
+    train: Labelled, dev: Labelled, members: Sequence[Sequence[int]], classes: int, seed: int
+) -> list[Code]:
+    """Each variant's code. The arguments are those of `fit_linear`."""
+    rows = len(train.labels)
+    ends = sorted({max(1, round(rows * percent / 100)) for percent in PERCENTAGES})
+    codes = [Code(ends[0] * math.log2(classes), rows * math.log2(classes)) for _ in members]
+    for start, stop in pairwise(ends):
+        probes = fit_linear(train.first(start), dev, members, classes, seed, by_bits=True)
+        for code, probe, blocks in zip(codes, probes, members, strict=True):
+            bits = probe.bits(train.only(blocks).first(stop), trained_on=start, start=start)
+            accuracy = 100 * float((probe.predict(dev.only(blocks)) == dev.labels).float().mean())
+            code.bits += bits
+            code.curve.append([start, round(bits / (stop - start), 5), round(accuracy, 4)])
+    return codes

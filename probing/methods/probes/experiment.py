@@ -13,17 +13,19 @@ from torch import Tensor
 
 from baselines.encoder import PhraseEncoder
 from baselines.errors import Inapplicable
+from baselines.runtime.matmul import linear
 from baselines.runtime.progress import progress
 from probing.corpora.types import SPLITS
 from probing.methods.experiment import Context, Outcome
-from probing.methods.probes.codelength import label_bits, portion_bits, portion_ends
-from probing.methods.probes.linear import LinearProbes
-from probing.methods.probes.mlp import MlpProbes
+from probing.methods.probes.codelength import online_codes
+from probing.methods.probes.linear import fit_linear
+from probing.methods.probes.mlp import fit_mlp
+from probing.methods.probes.probe import Labelled, Probe
 from probing.methods.probes.scores import accuracy, count_details, macro_f1
 from probing.methods.probes.tasks import TASKS
 from probing.records.schema import Row
 from probing.vectors.blocks import Group
-from probing.vectors.matrix import Matrix, gather
+from probing.vectors.matrix import gather
 from probing.vectors.spans import SpanSet
 
 
@@ -34,13 +36,6 @@ class _Examples(NamedTuple):
     gold: dict[str, np.ndarray]
     labels: list[str]
     classes: int
-
-
-class _Answers(NamedTuple):
-    """A group's probes on one split."""
-
-    predicted: np.ndarray  # (spans, variants, candidates)
-    bits: Tensor  # (variants, candidates), for the labels seen in training
 
 
 class ProbeExperiment:
@@ -54,7 +49,7 @@ class ProbeExperiment:
         return list(self._examples.spans.values())
 
     def block_bytes(self, block: PhraseEncoder) -> int:
-        return 4 * block.dim * len(self._examples.spans["train"])
+        return 4 * block.dim * sum(len(self._examples.spans[split]) for split in ("train", "dev"))
 
     def bound(self, name: str) -> Outcome:
         gold = self._examples.gold
@@ -62,62 +57,57 @@ class ProbeExperiment:
         return self._outcome(*(np.full_like(gold[split], commonest) for split in ("dev", "test")))
 
     def evaluate(self, group: Group, memory: int) -> Iterator[Outcome]:
-        train, labels = self.training_vectors(group, memory)
-        classes = self._examples.classes
-        kind = MlpProbes if self._row.probe == "mlp" else LinearProbes
-        ends = portion_ends(len(labels)) if self._row.probe == "mdl" else [len(labels)]
-        fits = [kind(train, group.members, labels[:end], classes, self._seed) for end in ends]
-        portions = [
-            portion_bits(probes, train, labels, start, stop)
-            for probes, start, stop in zip(fits, ends, ends[1:], strict=False)
-            if isinstance(probes, LinearProbes)
+        train, dev = self.labelled(group, memory)
+        members, classes, seed = group.members, self._examples.classes, self._seed
+        if self._row.probe == "mlp":
+            probes = [fit_mlp(train.only(own), classes, seed) for own in members]
+        else:
+            probes = fit_linear(train, dev, members, classes, seed)
+        codes = online_codes(train, dev, members, classes, seed) if self._row.probe == "mdl" else []
+        on_dev = [
+            probe.predict(dev.only(own)).cpu().numpy() for probe, own in zip(probes, members, strict=True)
         ]
-        scaling = [(matrix.mean, matrix.deviation) for matrix in train]
-        del train
+        scaling = [(block.mean, block.deviation) for block in train.blocks]
+        del train, dev
 
-        *early, dev = (self._answers(probes, group, scaling, "dev") for probes in fits)
-        test = self._answers(fits[-1], group, scaling, "test")
-        dev_gold = self._examples.gold["dev"]
-        for variant in range(len(group.members)):
-            best = (dev.predicted[:, variant] == dev_gold[:, None]).sum(0).argmax()
-            outcome = self._outcome(dev.predicted[:, variant, best], test.predicted[:, variant, best])
-            outcome.scores.update(fits[-1].candidates[best])
-            if self._row.probe == "mdl":
-                total, curve = ends[0] * math.log2(classes), []
-                for start, stop, bits, answers in zip(ends, ends[1:], portions, early, strict=False):
-                    # A code is judged by its length, so here dev chooses by bits and not by accuracy.
-                    shortest = int(answers.bits[variant].argmin())
-                    total += (cost := float(bits[variant, shortest]))
-                    right = accuracy(dev_gold, answers.predicted[:, variant, shortest])
-                    curve.append([start, round(cost / (stop - start), 5), round(right, 4)])
-                outcome.details["curve"] = curve
-                uniform = len(labels) * math.log2(classes)
-                outcome.scores.update(
-                    codelength_kbits=total / 1000, compression=uniform / total if total else 1
-                )
+        for variant, on_test in enumerate(self.predict_test(probes, group, scaling)):
+            outcome = self._outcome(on_dev[variant], on_test)
+            if strength := probes[variant].strength:
+                outcome.scores["strength"] = strength
+            if codes:
+                outcome.scores.update(codes[variant].scores)
+                outcome.details["curve"] = codes[variant].curve
             yield outcome
 
-    def training_vectors(self, group: Group, memory: int) -> tuple[list[Matrix], Tensor]:
-        """Each block's standardised training vectors, shuffled by the seed, and their labels (n,)."""
-        spans, source = self._examples.spans["train"], self._context.source
-        rows = np.random.default_rng(self._seed).permutation(len(spans))
-        matrices = gather(source, group.blocks, spans, memory, rows)
-        for matrix in matrices:
-            matrix.centre(scale=True)
-        return matrices, torch.from_numpy(self._examples.gold["train"][rows.argsort()]).to(source.device)
+    def labelled(self, group: Group, memory: int) -> tuple[Labelled, Labelled]:
+        """The group's train vectors, shuffled by the seed, and its dev vectors, standardised alike."""
+        spans, gold, source = self._examples.spans, self._examples.gold, self._context.source
+        rows = np.random.default_rng(self._seed).permutation(len(spans["train"]))
+        share = len(spans["train"]) / (len(spans["train"]) + len(spans["dev"]))
+        train = gather(source, group.blocks, spans["train"], math.ceil(memory * share), rows)
+        dev = gather(source, group.blocks, spans["dev"], math.ceil(memory * (1 - share)))
+        for own, held_out in zip(train, dev, strict=True):
+            own.shift(own.mean, own.deviation)
+            held_out.shift(own.mean, own.deviation)
+        labels = [
+            torch.from_numpy(own).to(source.device) for own in (gold["train"][rows.argsort()], gold["dev"])
+        ]
+        return Labelled(train, labels[0]), Labelled(dev, labels[1])
 
-    def _answers(
-        self, probes: LinearProbes | MlpProbes, group: Group, scaling: list[tuple[Tensor, Tensor]], split: str
-    ) -> _Answers:
-        source, predicted, bits = self._context.source, [], []
-        gold = torch.from_numpy(self._examples.gold[split]).to(source.device)
-        for place, chunk in progress(list(self._examples.spans[split].placed_chunks()), label=split):
-            pairs = zip(group.blocks, scaling, strict=True)
-            logits = probes.logits((source.encode(block, chunk) - m).div_(d) for block, (m, d) in pairs)
-            predicted.append(logits.argmax(3).cpu().numpy().astype(np.int32))
-            seen = gold[place] < self._examples.classes
-            bits.append(label_bits(logits[seen], gold[place][seen]))
-        return _Answers(np.concatenate(predicted), torch.stack(bits).sum(0))
+    def predict_test(
+        self, probes: Sequence[Probe], group: Group, scaling: Sequence[tuple[Tensor, Tensor]]
+    ) -> list[np.ndarray]:
+        """Each member's class numbers for the test spans, given each block's mean and deviation."""
+        predicted: list[list[Tensor]] = [[] for _ in probes]
+        for _, chunk in progress(list(self._examples.spans["test"].placed_chunks()), label="test"):
+            sums: dict[int, Tensor] = {}
+            for number, (block, (mean, deviation)) in enumerate(zip(group.blocks, scaling, strict=True)):
+                vectors = (self._context.source.encode(block, chunk) - mean).div_(deviation)
+                for member, place in group.users(number):
+                    sums[member] = linear(vectors, probes[member].weights[place]) + sums.get(member, 0)
+            for member, total in sums.items():
+                predicted[member].append(probes[member].head(total).argmax(1))
+        return [torch.cat(parts).cpu().numpy() for parts in predicted]
 
     def _outcome(self, dev: np.ndarray, test: np.ndarray) -> Outcome:
         spans, gold, labels, _ = self._examples
@@ -128,8 +118,8 @@ class ProbeExperiment:
         }
         predictions = {"labels": np.array(labels), "dev_predicted": dev, "test_predicted": test}
         for split in ("dev", "test"):
-            predictions[f"{split}_spans"] = spans[split].index.astype(np.int32)
-            predictions[f"{split}_gold"] = gold[split].astype(np.int32)
+            predictions[f"{split}_spans"] = spans[split].index
+            predictions[f"{split}_gold"] = gold[split]
         return Outcome(scores, dict(count_details(spans["test"], labels, gold["test"], test)), predictions)
 
     @cached_property

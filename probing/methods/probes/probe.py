@@ -1,0 +1,87 @@
+"""A fitted probe, and the labelled vectors that it learns from."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from baselines.runtime.matmul import linear
+from probing.vectors.matrix import Matrix
+
+_RUN_VALUES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """Standardised vectors, block by block, and the class numbers (n,) of their first n rows."""
+
+    blocks: Sequence[Matrix]
+    labels: Tensor
+
+    def only(self, blocks: Iterable[int]) -> Labelled:
+        """One variant's part of a group's blocks."""
+        return Labelled([self.blocks[number] for number in blocks], self.labels)
+
+    def first(self, rows: int) -> Labelled:
+        """The same, cut short."""
+        return Labelled(self.blocks, self.labels[:rows])
+
+    def runs(self, start: int = 0) -> Iterator[tuple[list[Tensor], Tensor]]:
+        """The vectors and labels from row `start` on, a few megabytes at a time."""
+        step = max(256, _RUN_VALUES // sum(block.dim for block in self.blocks))
+        for first in range(start, len(self.labels), step):
+            labels = self.labels[first : first + step]
+            yield [block.read(first, first + len(labels)) for block in self.blocks], labels
+
+
+@dataclass(frozen=True)
+class Probe:
+    """A classifier whose first layer is a sum over blocks, so that it can read them one at a time.
+
+    Attributes:
+        weights: for each block, (units, width).
+        head: from that sum (rows, units) to logits (rows, classes).
+        strength: a linear probe's C.
+    """
+
+    weights: Sequence[Tensor]
+    head: Callable[[Tensor], Tensor]
+    strength: float | None = None
+
+    def logits(self, blocks: Sequence[Tensor]) -> Tensor:
+        """(rows, classes), from each block's (rows, width)."""
+        return self.head(summed_products(blocks, self.weights))
+
+    def predict(self, data: Labelled) -> Tensor:
+        """(n,), class numbers."""
+        return torch.cat([self.logits(blocks).argmax(1) for blocks, _ in data.runs()])
+
+    def bits(self, data: Labelled, trained_on: int, start: int = 0) -> float:
+        """The length of a code for the labels from row `start` on. Those of no known class are left out.
+
+        One example's worth of probability is spread evenly, or a class that the probe has yet to see would
+        cost without limit.
+        """
+        nats = 0.0
+        for blocks, labels in data.runs(start):
+            chances = self.logits(blocks).softmax(1)
+            classes = chances.shape[1]
+            own = chances[labels < classes].gather(1, labels[labels < classes, None])
+            nats -= float(((own * trained_on + 1 / classes) / (trained_on + 1)).log().sum())
+        return nats / math.log(2)
+
+
+def summed_products(blocks: Sequence[Tensor], weights: Sequence[Tensor]) -> Tensor:
+    """The product of a concatenation, without forming it."""
+    first, *rest = (linear(vectors, own) for vectors, own in zip(blocks, weights, strict=True))
+    return sum(rest, first)
+
+
+def log_prior(labels: Tensor, classes: int) -> Tensor:
+    """(classes,): the bias from which a fit starts."""
+    counts = torch.full((classes,), 0.5, device=labels.device)
+    return counts.index_add_(0, labels, torch.ones_like(labels).float()).log()
