@@ -1,0 +1,258 @@
+"""Runs stages of work as Slurm jobs, through submitit.
+
+All stages are submitted at once and chained by dependencies, so a run outlives the process that submitted it.
+"""
+
+from __future__ import annotations
+
+import io
+import logging
+import os
+import re
+import shutil
+import subprocess
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, redirect_stderr
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from baselines.errors import UserError
+from probing.cli.launch import launch
+
+Work = Callable[[], int | None]
+
+_ENDED = {"BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY"}
+_ENDED |= {"PREEMPTED", "REVOKED", "TIMEOUT"}
+_FORGOTTEN = "ENDED"  # squeue lists a job for only a few minutes after its end
+_LOG_LINES = 15
+_POLL_SECONDS = (1.0, 30.0)
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Stage:
+    """Jobs that run side by side, as one array, once those of the stage before have ended.
+
+    Attributes:
+        work: for each job, a function that gives an exit status. Called again, it must go on where it was.
+        vital: if one of its jobs fails, the later stages are cancelled.
+    """
+
+    name: str
+    work: Sequence[Work]
+    vital: bool = False
+
+
+@dataclass(frozen=True)
+class Slurm:
+    """What each job asks for.
+
+    Attributes:
+        memory: in bytes.
+        requeues: how often a job may put itself back in the queue, at its time limit or when pre-empted.
+        options: further options of sbatch, by their long names.
+    """
+
+    partition: str | None = None
+    gpus: int = 0
+    cpus: int = 4
+    memory: int = 16 * 10**9
+    minutes: int = 240
+    requeues: int = 20
+    options: Mapping[str, str | bool] = field(default_factory=dict)
+
+    def run(self, stages: Sequence[Stage], folder: Path) -> int:
+        """Submit the stages, wait, report failed jobs, and relay the output of the last stage's one job.
+
+        Args:
+            folder: for the logs and batch scripts. Every node must see it.
+
+        Returns:
+            The highest exit status of a job.
+        """
+        folder = folder.expanduser().absolute()
+        self._check(folder)
+        submitted: list[list[Any]] = []
+        try:
+            for number, stage in enumerate(stages):
+                submitted.append(self._submit(stage, folder, _dependency(stages[:number], submitted)))
+                log.info("%s: submitted as job %s", stage.name, _array_id(submitted[-1]))
+            log.info("Logs: %s\nCtrl-C cancels the jobs. If this session is lost, they go on.", folder)
+            states = _wait(stages, submitted)
+        except (UserError, KeyboardInterrupt):
+            if submitted:
+                _client("scancel", *map(_array_id, reversed(submitted)))
+            raise
+        return _report(stages, submitted, states)
+
+    def _check(self, folder: Path) -> None:
+        try:
+            import submitit  # noqa: F401
+        except ImportError:
+            raise UserError("--executor slurm needs submitit: pip install 'phrase-probe[slurm]'") from None
+        for program in ("sbatch", "squeue", "scancel", "srun"):
+            if not shutil.which(program):
+                raise UserError(f"--executor slurm needs {program}, which is not on PATH. Use a login node")
+        # Slurm reads % and \ in a log's path as patterns, and no quoting keeps a line end inside a directive.
+        if found := re.search(r"[%\\\x00-\x1f]", str(folder)):
+            raise UserError(f"Slurm cannot keep logs in a path with {found[0]!r} in it: {str(folder)!r}")
+        for text in (self.partition, *self.options, *self.options.values()):
+            if isinstance(text, str) and re.search(r"[\\\x00-\x1f]", text):
+                raise UserError(f"an option of sbatch cannot hold a backslash or a line end: {text!r}")
+
+    def _submit(self, stage: Stage, folder: Path, dependency: str | None) -> list[Any]:
+        import submitit
+        from submitit.core.utils import FailedJobError, FailedSubmissionError
+
+        # At its own limit submitit raises inside the work, where that would pass for a fault of a variant.
+        executor = submitit.SlurmExecutor(folder, max_num_timeout=self.requeues + 1)
+        executor.update_parameters(
+            job_name=f"phrase-probe-{stage.name}",
+            partition=self.partition,
+            time=self.minutes,
+            mem=f"{-(-self.memory // 2**20)}M",
+            cpus_per_task=self.cpus,
+            gpus_per_node=self.gpus or None,
+            dependency=dependency,
+            wckey=None,
+            # From Slurm 22.05, srun does not inherit this from sbatch.
+            srun_args=[f"--cpus-per-task={self.cpus}"],
+            setup=[f"export OMP_NUM_THREADS={self.cpus} SUBMITIT_LOG_LEVEL=WARNING"],
+            additional_parameters={"requeue": True, "kill_on_invalid_dep": "yes", **self.options},
+        )
+        try:
+            # submitit prints what sbatch says, and raises it too.
+            with _outside_any_job(), redirect_stderr(io.StringIO()):
+                return list(executor.submit_array([_Task(work, self.requeues) for work in stage.work]))
+        except (FailedJobError, FailedSubmissionError) as error:
+            raise UserError(f"Slurm refused the job: {str(error).strip()}") from None
+
+
+@dataclass(frozen=True)
+class _Task:
+    """What a job runs: `work`, with a command's handling of errors and log lines."""
+
+    work: Work
+    requeues: int
+
+    def __call__(self) -> None:
+        import submitit
+
+        status = launch(None, lambda parser: None, lambda args: self.work(), [])
+        _status_file(submitit.JobEnvironment().paths).write_text(str(status))
+        if status:
+            raise SystemExit(status)
+
+    def checkpoint(self) -> Any:
+        """submitit calls this when time is up or the job is pre-empted. The work keeps its own state."""
+        from submitit.helpers import DelayedSubmission
+
+        if not self.requeues:
+            raise SystemExit("error: the job was stopped too often. Raise --time or --requeues")
+        return DelayedSubmission(replace(self, requeues=self.requeues - 1))
+
+
+@contextmanager
+def _outside_any_job() -> Iterator[None]:
+    """Jobs submitted from an interactive job would inherit its CPU binding, memory and array index."""
+    inherited = [
+        name for name in os.environ if name.startswith("SLURM_") and not name.startswith("SLURM_CONF")
+    ]
+    hidden = {name: os.environ.pop(name) for name in inherited} if "SLURM_JOB_ID" in os.environ else {}
+    try:
+        yield
+    finally:
+        os.environ.update(hidden)
+
+
+def _dependency(earlier: Sequence[Stage], submitted: Sequence[Sequence[Any]]) -> str | None:
+    pairs = zip(earlier, submitted, strict=True)
+    return ",".join(f"after{'ok' if s.vital else 'any'}:{_array_id(jobs)}" for s, jobs in pairs) or None
+
+
+def _array_id(jobs: Sequence[Any]) -> str:
+    return str(jobs[0].job_id).partition("_")[0]
+
+
+def _status_file(paths: Any) -> Path:
+    return Path(paths.folder, f"{paths.job_id}.status")
+
+
+def _client(*command: str) -> subprocess.CompletedProcess[str]:
+    """Run squeue or scancel, without the filters that a user may have set for them."""
+    plain = {
+        name: value for name, value in os.environ.items() if not name.startswith(("SQUEUE_", "SCANCEL_"))
+    }
+    return subprocess.run(command, env=plain, capture_output=True, text=True, errors="replace", check=False)
+
+
+def _wait(stages: Sequence[Stage], submitted: Sequence[Sequence[Any]]) -> dict[str, str]:
+    """Each job's last state. This asks squeue, since submitit's own waiting needs the accounting database."""
+    states = {job.job_id: _FORGOTTEN for jobs in submitted for job in jobs}
+    query = ("--noheader", "--all", "--array", "--states=all", "--format=%i|%T|%r")
+    said, (pause, longest) = "", _POLL_SECONDS
+    while True:
+        answer = _client("squeue", *query, f"--jobs={','.join(map(_array_id, submitted))}")
+        if answer.returncode and "Invalid job id" not in answer.stderr:
+            news = f"squeue failed, and will be asked again: {answer.stderr.strip()}"
+        else:
+            rows = [line.split("|", 2) for line in answer.stdout.splitlines() if line.count("|") >= 2]
+            states.update({job: state for job, state, _ in rows if state in _ENDED})
+            live = {job: _described(state, reason) for job, state, reason in rows if state not in _ENDED}
+            if not live:
+                return states
+            counts = [Counter(live[job.job_id] for job in jobs if job.job_id in live) for jobs in submitted]
+            stage, now = next((pair for pair in zip(stages, counts, strict=True) if pair[1]), (stages[0], {}))
+            news = f"{stage.name}: " + ", ".join(f"{count} {state}" for state, count in sorted(now.items()))
+        if news != said:
+            log.info("%s", said := news)
+        time.sleep(pause)
+        pause = min(longest, pause * 1.1)
+
+
+def _described(state: str, reason: str) -> str:
+    if state == "PENDING":
+        return "waiting" if reason in ("None", "Dependency") else f"waiting ({reason})"
+    return "running" if state == "COMPLETING" else state.lower()
+
+
+def _report(stages: Sequence[Stage], submitted: Sequence[Sequence[Any]], states: Mapping[str, str]) -> int:
+    worst = 0
+    for stage, jobs in zip(stages, submitted, strict=True):
+        for number, job in enumerate(jobs, start=1):
+            state, written = states[job.job_id], _text(_status_file(job.paths))
+            status = 0 if state == "COMPLETED" else int(written or 1)
+            worst = max(worst, status)
+            if stage is stages[-1] and (written or not status):
+                sys.stdout.write(_text(job.paths.stdout))
+                sys.stdout.flush()
+                sys.stderr.write(_without_srun(_text(job.paths.stderr)))
+            elif status:
+                name = f"{stage.name} {number}/{len(jobs)}" if len(jobs) > 1 else stage.name
+                log.warning("job %s (%s) %s", job.job_id, name, _failure(state, job.paths.stderr))
+        if worst and stage.vital:
+            break
+    return worst
+
+
+def _failure(state: str, path: Path) -> str:
+    how = "did not finish" if state == _FORGOTTEN else f"ended as {state}"
+    if not path.exists():
+        return f"{how}, and left no log: it never started, or its node does not see {path.parent}"
+    lines = _text(path).splitlines()[-_LOG_LINES:]
+    return "\n".join([f"{how}. Its log is {path}", *(f"  | {line}" for line in lines)])
+
+
+def _without_srun(text: str) -> str:
+    return re.sub(r"(?m)^srun: .*\n?", "", text)
+
+
+def _text(path: Path) -> str:
+    """The file's text, or "" if there is none."""
+    # Listing the folder makes an NFS client notice files that other nodes made.
+    return path.read_text("utf-8", "replace") if path.name in os.listdir(path.parent) else ""
