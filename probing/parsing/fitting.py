@@ -1,0 +1,52 @@
+"""Fits cluster names on the train split's induced brackets, and scores them on dev."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from baselines.encoder import PhraseEncoder
+from baselines.errors import UserError
+from probing.methods.clustering.brackets import Brackets
+from probing.methods.clustering.experiment import ClusterExperiment
+from probing.methods.clustering.trees import induced_trees
+from probing.methods.experiment import Context
+from probing.parsing.names import Names
+from probing.records.schema import Row
+from probing.vectors.blocks import Group
+
+
+def fit_names(
+    context: Context, encoder: PhraseEncoder, kind: str, checkpoint: str, k: int
+) -> Iterator[Names]:
+    """The names from each seed of k-means, with their labelled F1 on dev as `about["dev_f1"]`.
+
+    A cluster that holds no gold phrase has no name, and is left out: its brackets go to the next nearest.
+
+    Args:
+        kind, checkpoint: what `encoder` is, as `Names` records it.
+    """
+    dataset, source = context.dataset, context.source
+    if not dataset.is_treebank:
+        raise UserError(f"names are fitted on trees, and {dataset.name} has other spans")
+    if (count := sum(len(sentence.words) - 1 for sentence in dataset.train)) < k:
+        raise UserError(f"the {count} brackets of the train split are too few for {k} clusters")
+    if not any(sentence.phrases() for sentence in dataset.dev):
+        raise UserError("the dev split has no phrase to choose the names by")
+    row = Row("cluster", dataset.name, kind, setting="full", trees="induced", split="train", clusters=k)
+    ((blocks, runs),) = ClusterExperiment(context, row, encoder).fit_on_train(
+        Group.of([encoder]), context.memory
+    )
+
+    dev = Brackets(dataset.dev, induced_trees(dataset.dev, encoder, source))
+    vectors = torch.cat([source.encode(encoder, chunk) for _, chunk in dev.spans.placed_chunks()])
+    about = {"dataset": dataset.name, "data_hash": dataset.fingerprint, "clusters": k}
+    for number, (centroids, labels) in enumerate(zip(torch.cat(blocks, 1).split(k), runs, strict=True)):
+        if not (named := [cluster for cluster, label in enumerate(labels) if label]):
+            raise UserError("no induced bracket of the train split is a gold phrase, so none can be named")
+        names = Names(kind, checkpoint, centroids[named], [labels[cluster] for cluster in named], about)
+        f1 = dev.f1(dev.hits(np.array(names.nearest(vectors)), names.labels))
+        yield replace(names, about={**about, "seed": context.seed + number, "dev_f1": round(f1, 2)})
