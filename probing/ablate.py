@@ -1,0 +1,145 @@
+"""Run the paper's ablations of DIORA: train its models on one budget, score them, and draw its Figure 2.
+
+  argmax   the highest of 25 code scores in place of k-means, on max10
+  codes    25, 70, 100, 200, 300 and 400 codes, on dev
+  layers   2 to 5 composition layers without a codebook, on dev
+
+examples:
+  phrase-probe ablate --text corpus.txt --size 64 --steps 1000
+  phrase-probe ablate --recipe paper --seeds 3 --executor slurm --gpus 1 --time 24h
+
+All three take ten models for each seed. The recipe's flags are the budget. The same command resumes.
+"""
+
+from __future__ import annotations
+
+import argparse
+import logging
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from baselines.errors import UserError
+from diora_model.architecture import LAYERS
+from probing import train
+from probing.ablations.plan import ABLATIONS, PAPER_CODES, PAPER_LAYERS, Model, plan
+from probing.cli.data_flags import dataset_from
+from probing.cli.executor_flags import add_executor_flags, check_paths, slurm_from
+from probing.cli.launch import launch
+from probing.cli.runtime_flags import runtime_from
+from probing.cli.sweep_flags import whole_number
+from probing.cli.train_flags import recipe_from
+from probing.corpora.nli import NLI_URLS
+from probing.corpora.nltk_data import CORPORA
+from probing.sweep.slurm import Stage
+
+if TYPE_CHECKING:
+    from probing.ablations.scoring import Result
+    from probing.corpora.types import Dataset
+
+log = logging.getLogger("probing.ablate")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    # The flags of probing.train, but for those that are given anew below.
+    parser.conflict_handler = "resolve"
+    group = parser.add_argument_group("ablations")
+    train.add_arguments(parser)
+    group.add_argument("--ablation", nargs="+", choices=ABLATIONS, default=ABLATIONS, help="(default: all)")
+    for flag, kind, default in (
+        ("--codes", whole_number(1, 10_000), PAPER_CODES),
+        ("--layers", whole_number(LAYERS[0], LAYERS[-1]), PAPER_LAYERS),
+    ):
+        text = f"the numbers to try (default: {' '.join(map(str, default))})"
+        group.add_argument(flag, nargs="+", type=kind, default=default, metavar="N", help=text)
+    group.add_argument(
+        "--seeds", type=whole_number(1, 100), default=1, metavar="N", help="train each N times (default: 1)"
+    )
+    for flag, folder, text in (
+        ("--out", "results/ablations", "tables"),
+        ("--runs", "runs/ablations", "models"),
+    ):
+        group.add_argument(
+            flag, type=Path, default=folder, metavar="DIR", help=f"for the {text} (default: {folder})"
+        )
+    group.add_argument("--no-dev", action="store_true", help=argparse.SUPPRESS)
+    add_executor_flags(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.no_dev:
+        raise UserError("the ablations are scored on a treebank, so --no-dev does not apply")
+    if args.elmo and args.word_vectors in (None, "elmo"):
+        args.word_vectors, args.elmo = f"elmo:{args.elmo}", None
+    args.out, args.runs = args.out.expanduser(), args.runs.expanduser()
+    first = args.seed or 0
+    models = plan(args.ablation, args.codes, args.layers, range(first, first + args.seeds))
+    recipe_from(_training_flags(args, models[-1]))
+    slurm = slurm_from(args)
+    given = (args.text, args.data, args.train, args.dev, args.test)
+    check_paths([path for paths in given for path in paths or ()], [*NLI_URLS, *CORPORA])
+    args.out.mkdir(parents=True, exist_ok=True)
+    if slurm:
+        training = Stage("models", [partial(_model_job, args, model) for model in models])
+        return slurm.run(
+            [training, Stage("tables", [partial(_tables, args, models, {})])], args.runs / "jobs"
+        )
+
+    failures: dict[Model, str] = {}
+    for number, model in enumerate(models, start=1):
+        log.info("Model %d of %d: %s", number, len(models), model.name)
+        try:
+            _train(args, model)
+        except UserError as error:
+            # One model's divergence does not end the rest. Any other fault would only come again.
+            if not str(error).startswith("stopped at step"):
+                raise
+            failures[model] = str(error).partition(". ")[0]
+    return _tables(args, models, failures)
+
+
+def _training_flags(args: argparse.Namespace, model: Model) -> argparse.Namespace:
+    own = {"codes": model.codes, "layers": model.layers, "seed": model.seed, "out": args.runs / model.name}
+    return argparse.Namespace(**vars(args) | own)
+
+
+def _train(args: argparse.Namespace, model: Model) -> None:
+    try:
+        train.run(_training_flags(args, model))
+    except UserError as error:
+        raise UserError(str(error).replace("another --out", "another --runs")) from error
+
+
+def _score(args: argparse.Namespace, model: Model, dataset: Dataset) -> list[Result]:
+    from probing.ablations.scoring import score
+
+    flags = _training_flags(args, model)
+    return score(model, recipe_from(flags), flags.out, dataset, runtime_from(args), args.command_line)
+
+
+def _model_job(args: argparse.Namespace, model: Model) -> None:
+    _train(args, model)
+    _score(args, model, dataset_from(args))
+
+
+def _tables(args: argparse.Namespace, models: Sequence[Model], failures: Mapping[Model, str]) -> int:
+    from probing.ablations.scoring import not_run
+    from probing.ablations.views import write_views
+
+    dataset, results = dataset_from(args), []
+    for model in models:
+        try:
+            results += _score(args, model, dataset)
+        except UserError as error:
+            recipe = recipe_from(_training_flags(args, model))
+            results += not_run(model, recipe, dataset.name, failures.get(model, str(error)))
+    if not any(result.record.ok for result in results):
+        raise UserError(f"no model could be scored. {models[0].name} {results[0].record.status}")
+    print(write_views(results, args.out), flush=True)
+    log.info("Tables and figure: %s", args.out)
+    return int(not all(result.record.ok for result in results))
+
+
+if __name__ == "__main__":
+    raise SystemExit(launch(__doc__, add_arguments, run))
