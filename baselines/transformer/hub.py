@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
+from pickle import UnpicklingError
 from typing import TYPE_CHECKING, Any
 
 from baselines.errors import Unavailable, UserError
@@ -142,6 +143,10 @@ class Pretrained:
                 yield
         except UserError:
             raise
+        except UnpicklingError:
+            raise UserError(
+                f"the weights of {self.name} hold more than tensors, so they are not loaded"
+            ) from None
         except (OSError, ValueError, SafetensorError) as error:
             if getattr(error, "errno", None):
                 raise

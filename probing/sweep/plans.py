@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from baselines.catalogue import Variant
 from baselines.errors import Inapplicable, Unavailable, UserError
+from probing.encoders.checks import EncoderError
 from probing.records.schema import BOUNDS, Record
 from probing.statistics.selection import best_on_dev, family
 from probing.sweep.rows import TREES, Rows, variant_of
@@ -35,7 +36,7 @@ def check_runnable(sweep: Sweep, rows: Rows, variants: Sequence[Variant], method
     for row in replace(rows, width=None).probes(variants)[:-1]:
         try:
             sweep.encoder(row)
-        except Inapplicable:
+        except (Inapplicable, EncoderError):  # These get their rows.
             return
         except Unavailable as error:
             causes.append(error)

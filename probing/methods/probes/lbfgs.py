@@ -85,7 +85,7 @@ def _principal_axes(data: Labelled) -> tuple[Tensor, Tensor | None]:
     (block,) = data.blocks
     if block.dim > _WIDEST_ROTATED:
         return torch.ones(block.dim, device=block.device), None
-    products = torch.zeros(block.dim, block.dim, dtype=torch.float64)
+    products = torch.zeros(block.dim, block.dim, dtype=torch.float64, device="cpu")
     for (vectors,), _ in data.runs():
         products += linear(vectors.T.contiguous(), vectors.T).cpu()
     variances, axes = torch.linalg.eigh(products / len(data.labels))

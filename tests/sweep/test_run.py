@@ -1,0 +1,172 @@
+import pandas as pd
+import pytest
+
+from baselines import variants
+from probing import evaluate
+from probing.records.store import Store
+from probing.sweep.shards import Shard
+from tests.conftest import TREEBANK
+from tests.elmo.server import serve
+from tests.elmo.tiny import write_random_elmo
+from tests.tiny_models import Edges, Narrow
+
+TWO_ROWS = ("--encoder", "bert", "--pool", "max+avg", "--layer", "3")
+
+
+@pytest.mark.parametrize(
+    ("args", "count"),
+    [
+        ((), 191),
+        (("--encoder", "bert"), 180),
+        (("--encoder", "elmo", "ELMo_CI"), 8),
+        (("--encoder", "bert", "--pool", "avg+max", "--layer", "7"), 2),
+        (("--encoder", "bert", "diora", "--subwords", "mean", "--layer", "6,7", "1-4"), 19),
+        (("--encoder", "bert", "--shard", "2/3"), 60),
+    ],
+)
+def test_list(command, args, count):
+    status, out, err = command("run", "--list", *args)
+    assert (status, len(set(out.splitlines())), err) == (0, count, "")
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [
+        (("--encoder", "dioraa"), "Did you mean diora"),
+        (("--encoder", "bert", "--layer", "13"), "1 to 12"),
+        (("--encoder", "bert", "elmo", "--layer", "7"), "0 to 2, all"),
+        (("--encoder", "diora", "--pool", "max"), "no choice of pool"),
+        (("--shard", "0/2"), "from 1 to N"),
+        (("--trees", "gold"), "goes with --method cluster"),
+        (("--max-memory", "lots"), "not a size"),
+    ],
+)
+def test_mistakes(command, args, message):
+    status, out, err = command("run", "--list", *args)
+    assert (status, out) == (2, "") and message in err
+
+
+def test_rows_are_stored_once_and_others_are_left_alone(run, table):
+    status, out, err = run(*TWO_ROWS)
+    assert status == 0 and out.count("max+avg") == 2 and "3 rows computed" in err
+    first = table()
+    assert first.encoder.tolist() == ["bert", "bert", "majority"] and set(first.status) == {"ok"}
+    assert first.test_accuracy[:2].min() > first.test_accuracy[2]
+    assert run(*TWO_ROWS)[1] == out and "0 rows computed" in run(*TWO_ROWS)[2]
+    assert "1 rows computed" in run("--encoder", "span-length")[2]
+    assert table().query("encoder != 'span-length'").test_accuracy.tolist() == first.test_accuracy.tolist()
+    assert "3 rows computed" in run(*TWO_ROWS, "--seed", "1")[2] and len(table()) == 4
+
+
+@pytest.mark.parametrize("method", [("--method", "probe"), ("--method", "cluster", "--trees", "gold")])
+def test_shards_give_the_tables_of_one_run(method, run, command, tmp_path, csv_files):
+    selection = (
+        *method,
+        "--encoder",
+        "bert",
+        "span-length",
+        "--pool",
+        "max",
+        "max+avg",
+        "--layer",
+        "1",
+        "1..2",
+    )
+    assert run(*selection, "--out", tmp_path / "whole")[0] == 0
+    assert run(*selection, "--shard", "2/4")[0] == 0
+    assert "span-length" in "".join(command("tables", "--out", tmp_path / "out")[1:])
+    for shard in ("4/4", "1/4", "3/4"):
+        assert run(*selection, "--shard", shard)[0] == 0
+    assert csv_files(tmp_path / "out") == csv_files(tmp_path / "whole")
+
+
+def test_shards_keep_shared_blocks_together():
+    parts = [Shard(number, 4).of(variants("bert")) for number in range(1, 5)]
+    assert sorted(map(str, sum(parts, []))) == sorted(map(str, variants("bert")))
+    layers = [{(v.subwords, layer) for v in part for layer in v.layers} for part in parts]
+    assert sum(map(len, layers)) == 24
+
+
+def test_streaming_from_disk_gives_the_same_scores(run, tmp_path, csv_files):
+    for method in (("--method", "probe"), ("--method", "cluster", "--trees", "gold", "--split", "test")):
+        assert run(*TWO_ROWS, *method, "--max-memory", "1M")[0] == 0
+        assert run(*TWO_ROWS, *method, "--out", tmp_path / "held")[0] == 0
+    assert csv_files(tmp_path / "out") == csv_files(tmp_path / "held")
+
+
+def test_elmo_rows_wait_for_weights_and_then_fill(run, table, tmp_path, monkeypatch):
+    status, _, err = run("--encoder", "elmo")
+    assert status == 2 and "--elmo" in err and not list((tmp_path / "out").iterdir())
+    everything = ("--encoder", "elmo", "elmo-ci", "span-length")
+    status, _, err = run(*everything)
+    assert status == 0 and "8 rows not run" in err and "--elmo" in err
+    waiting = table().query("encoder.str.startswith('elmo')")
+    assert (
+        len(waiting) == 8
+        and waiting.status.str.startswith("not run: ").all()
+        and waiting.test_accuracy.isna().all()
+    )
+
+    folder, name = write_random_elmo(tmp_path / "elmo"), waiting.model.iloc[0]
+    files = {f"/{name}/elmo_{name}_{path.name}": path.read_bytes() for path in folder.iterdir()}
+    with serve(files) as server, monkeypatch.context() as patch:
+        patch.setenv("PHRASE_PROBE_ELMO_URL", server.url)
+        assert run(*everything)[0] == 0
+    assert len(table()) == 10 and set(table().status) == {"ok"}
+    assert run(*everything)[0] == 0 and set(table().status) == {"ok"}  # The weights are out of reach again.
+
+
+def test_the_whole_comparison(command, flags, diora_pair, table, tmp_path):
+    line = ("compare", *flags, *diora_pair, "--subwords", "mean", "--pool", "heuristic", "--layer", "1", "2")
+    status, _, err = command(*line)
+    assert status == 0, err
+    probes, clusters, summary = (
+        table(name).query("~encoder.str.startswith('elmo')") for name in ("probe", "cluster", "summary")
+    )
+    assert set(probes.status) == set(clusters.status) == {"ok"}
+    families = {
+        "bert",
+        "diora",
+        "diora-cb",
+        "diora-cb-scores",
+        "bert-random",
+        "bert-ci",
+        "diora-random",
+        "span-length",
+    }
+    for _, rows in summary.groupby("comparison"):
+        assert set(rows.encoder) >= families or rows.comparison.str.contains("cluster.*pca").all()
+    best = clusters.query("encoder == 'bert' and split == 'dev'").nlargest(1, "f1_mean").layer.item()
+    assert set(clusters.query("encoder == 'bert' and split != 'dev'").layer) == {best}
+    assert set(clusters.query("projection != 'none'").dim) == {10}
+
+    parser = {
+        (r.row.encoder, r.provenance["parser"])
+        for r in Store(tmp_path / "out").records()
+        if r.ok and r.row.trees == "induced"
+    }
+    trees = dict(parser)
+    assert (
+        len(trees) == len(parser)
+        and trees["bert"] == trees["upper-bound"] == trees["diora"] != trees["diora-cb"]
+    )
+    assert "0 rows computed" in command(*line)[2]
+
+
+def test_an_encoder_from_python_and_from_the_command_line(run, table):
+    assert run("--encoder", "tests.tiny_models:Edges")[0] == 0
+    frame = evaluate(Edges(), TREEBANK)
+    assert isinstance(frame, pd.DataFrame) and frame.encoder.tolist() == ["Edges", "majority"]
+    assert sorted(frame.test_accuracy.round(2)) == sorted(table().test_accuracy)
+    with pytest.raises(ValueError, match=r"Narrow.encode returned shape"):
+        evaluate(Narrow(), TREEBANK)
+
+
+def test_an_encoder_from_an_entry_point(run, table, tmp_path, monkeypatch):
+    package = tmp_path / "site" / "edges-1.dist-info"
+    package.mkdir(parents=True)
+    (package / "METADATA").write_text("Name: edges\nVersion: 1\n")
+    (package / "entry_points.txt").write_text("[phrase_probe.encoders]\nedges = tests.tiny_models:Edges\n")
+    monkeypatch.syspath_prepend(package.parent)
+    assert run("--encoder", "edges")[0] == 0
+    assert table().query("encoder == 'edges'").status.item() == "ok"
