@@ -164,9 +164,11 @@ def _sockets(process):
         return []
 
 
-def test_the_submitter_waits_through_a_requeue_until_they_run_out(user):
+def test_a_job_requeues_at_its_time_limit_until_its_requeues_run_out(user):
     process, job = user.hold("--requeues", 1)
-    user.cluster.ask("scancel", "--signal=USR2", job)
+    user.cluster.ask("scontrol", "update", f"JobId={job}", "TimeLimit=2")
+    wait_for(lambda: "Restarts=1" in user.cluster.ask("scontrol", "show", "job", job), "the time limit")
+    user.cluster.ask("scontrol", "update", f"JobId={job}", "TimeLimit=30")
     assert user.held() == job
     user.cluster.ask("scancel", "--signal=USR2", job)
     status, _, err = finish(process)
