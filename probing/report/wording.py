@@ -7,11 +7,10 @@ from collections.abc import Iterable, Sequence
 
 from baselines.catalogue import DEFAULT_TRANSFORMER
 from baselines.runtime.files import digest
+from probing.encoders.registry import SHIPPED
 from probing.records.schema import NOT_RUN, Record, Row
 from probing.statistics.comparisons import metric
 from probing.statistics.intervals import Interval
-
-SHIPPED = "shipped"  # the model of the DIORA checkpoints that come with the package
 
 _TASKS = {"label": "span labels", "detect": "constituent detection", "control": "the control task"}
 _PROBES = {"linear": "Linear probe", "mlp": "MLP probe", "mdl": "Online codelength"}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 
+from probing.encoders.registry import SHIPPED
 from probing.records.schema import BOUNDS, CONTROLS
 from probing.report import wording
 from probing.report.content.blocks import Dataset
@@ -141,8 +142,6 @@ def what_diora_is(data: Dataset) -> list[str]:
         if record.ok and encoder.startswith("diora") and encoder not in CONTROLS:
             about = record.provenance.get("about", {})
             facts = [f"{words}: {about[key].rstrip('.')}" for key, words in _ABOUT.items() if about.get(key)]
-            origin = (
-                "our own training, not the paper's" if model == wording.SHIPPED else f"checkpoint {model}"
-            )
+            origin = "our own training, not the paper's" if model == SHIPPED else f"checkpoint {model}"
             described.setdefault(". ".join([origin, *facts]), {})[encoder] = None
     return [f"DIORA here ({', '.join(names)}) is from {facts}." for facts, names in described.items()]
