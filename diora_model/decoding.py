@@ -11,7 +11,7 @@ import torch
 from baselines.encoder import Sentences, Span
 from baselines.errors import UserError
 from diora_model.architecture import Decoding
-from diora_model.chart.layout import cell_index, inside_pairs, level_cells
+from diora_model.chart.layout import cell_index, cell_spans, inside_pairs, level_cells
 from diora_model.punctuation import objections
 
 if TYPE_CHECKING:
@@ -30,8 +30,7 @@ def decode(chart: Chart, decoding: Decoding, sentences: Sentences | None) -> lis
     if decoding.punctuation != "none":
         if sentences is None or [len(words) for words in sentences] != list(chart.lengths):
             raise UserError("to decode with punctuation, give the words of each of the chart's sentences")
-        levels, starts = np.nonzero(np.tri(length, dtype=bool)[::-1])
-        ends = starts + levels + 1
+        starts, ends = cell_spans(length)
         for row, words in enumerate(sentences):
             own = ends <= len(words)
             best[own, row] = -_OBJECTION_COST * objections(

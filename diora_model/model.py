@@ -106,7 +106,11 @@ class Diora(nn.Module):
         return read_checkpoint(path).model
 
     def forward(
-        self, word_vectors: Tensor, lengths: Sequence[int] | None = None, outside: bool = True
+        self,
+        word_vectors: Tensor,
+        lengths: Sequence[int] | None = None,
+        outside: bool = True,
+        prior: Tensor | None = None,
     ) -> Chart:
         """Fill the chart.
 
@@ -114,6 +118,7 @@ class Diora(nn.Module):
             word_vectors: (batch, words, embedding size). Their type is that of the chart's arithmetic.
             lengths: the words in each sentence, if some end in padding, which must be finite.
             outside: False leaves out the outside pass. Parsing needs none, and it is two thirds of the work.
+            prior: (cells, batch), in the order of `layout.cell_spans`: what each span adds to a tree.
         """
         if word_vectors.ndim != 3 or word_vectors.shape[2] != self.embedding_size or not word_vectors.numel():
             raise UserError(
@@ -130,16 +135,17 @@ class Diora(nn.Module):
         leaves = _unit(torch.tanh(embedded @ self.leaf.to(dtype) + self.inside.biases[0].to(dtype)))
         up = self._composer(self.inside, dtype)
         down = up if self.outside is None else self._composer(self.outside, dtype)
-        return fill_chart(leaves, _unit(self.root).to(dtype), up, down if outside else None, lengths)
+        return fill_chart(leaves, _unit(self.root).to(dtype), up, down if outside else None, lengths, prior)
 
-    def loss(self, word_vectors: Tensor, negative_vectors: Tensor) -> Tensor:
+    def loss(self, word_vectors: Tensor, negative_vectors: Tensor, prior: Tensor | None = None) -> Tensor:
         """The mean cross-entropy of telling each word from the negatives by its outside vector.
 
         Args:
             word_vectors: (batch, words, embedding size), without padding.
             negative_vectors: (negatives, embedding size).
+            prior: as in `forward`.
         """
-        contexts = self(word_vectors).contexts()
+        contexts = self(word_vectors, prior=prior).contexts()
         reconstruct = self.reconstruct.to(contexts.dtype).T
         own = dot(self._normalise(word_vectors) @ reconstruct, contexts)
         others = contexts @ (self._normalise(negative_vectors) @ reconstruct).T

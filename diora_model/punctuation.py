@@ -24,11 +24,22 @@ def is_punctuation(word: str) -> bool:
     return bool(word) and word not in _SPOKEN and all(marks)
 
 
+def cuts_segment(is_mark: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """Which spans hold a mark and only a part of a segment, the stretch between two marks.
+
+    `is_mark` is (words, ...), and the result (spans, ...).
+    """
+    edge = np.ones_like(is_mark[:1])
+    marks_before = np.concatenate([~edge, is_mark]).cumsum(0)
+    is_border = np.concatenate([edge, is_mark[:-1] | is_mark[1:], edge])
+    return (marks_before[ends] > marks_before[starts]) & ~(is_border[starts] & is_border[ends])
+
+
 def objections(words: Sequence[str], starts: np.ndarray, ends: np.ndarray, handling: str) -> np.ndarray:
     """How strongly punctuation speaks against each span being a phrase; 0 if it does not.
 
     With `final`, the marks that end the sentence attach to its root. With `segments`, moreover, a span that
-    holds a mark takes in the stretches between marks whole, ends on no mark but a closing one, and crosses
+    holds a mark cuts no segment, ends on no mark but a closing one, and crosses
     no pair of quotes or brackets.
     """
     against = np.zeros(len(starts))
@@ -38,9 +49,7 @@ def objections(words: Sequence[str], starts: np.ndarray, ends: np.ndarray, handl
     body = len(np.trim_zeros(~is_mark, "b"))
     against += 4 * ((starts > 0) & (ends > body))
     if handling == "segments":
-        marks_before = np.concatenate([[0], is_mark.cumsum()])
-        is_border = np.concatenate([[True], is_mark[:-1] | is_mark[1:], [True]])
-        against += (marks_before[ends] > marks_before[starts]) & ~(is_border[starts] & is_border[ends])
+        against += cuts_segment(is_mark, starts, ends)
         dangles = is_mark.copy()
         for first, last in _enclosures(words[:body]):
             dangles[last - 1] = False

@@ -89,21 +89,28 @@ class Chart:
 
 
 def fill_chart(
-    leaves: Tensor, root: Tensor, inside: Composer, outside: Composer | None, lengths: Sequence[int]
+    leaves: Tensor,
+    root: Tensor,
+    inside: Composer,
+    outside: Composer | None,
+    lengths: Sequence[int],
+    prior: Tensor | None,
 ) -> Chart:
     """Run the passes over `leaves` (words, batch, size), with `root` (size,) as the outermost context."""
     padded = min(lengths) < len(leaves)
     on_device = torch.tensor(lengths, device=leaves.device) if padded else None
     passes = Passes(inside, outside, on_device, keep=torch.is_grad_enabled())
     weights = [weight for composer in passes.composers for weight in composer.weights]
-    inside_cells, inside_scores, outside_cells = _Differentiable.apply(passes, leaves, root, *weights)
+    inside_cells, inside_scores, outside_cells = _Differentiable.apply(passes, prior, leaves, root, *weights)
     return Chart(lengths, inside_cells, inside_scores, outside_cells, passes.splits)
 
 
 class _Differentiable(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, passes: Passes, leaves: Tensor, root: Tensor, *weights: Tensor) -> Any:
-        passes.forward(leaves, root)
+    def forward(
+        ctx: Any, passes: Passes, prior: Tensor | None, leaves: Tensor, root: Tensor, *weights: Tensor
+    ) -> Any:
+        passes.forward(leaves, root, prior)
         ctx.passes = passes
         # Aliases are returned: the tensors that `ctx` holds must not come to hold `ctx` in turn.
         outside = passes.outside.cells.detach() if passes.with_outside else None
@@ -115,4 +122,4 @@ class _Differentiable(torch.autograd.Function):
         passes, ctx.passes = ctx.passes, None
         if passes is None:
             raise RuntimeError("a chart takes one backward pass; add the losses up, or fill it again")
-        return None, *passes.backward(*gradients)
+        return None, None, *passes.backward(*gradients)

@@ -9,6 +9,7 @@ from __future__ import annotations
 from functools import lru_cache
 from typing import TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -27,6 +28,12 @@ def cell_index(length: int, level: Index, start: Index) -> Index:
     6
     """
     return level * length - level * (level - 1) // 2 + start
+
+
+def cell_spans(length: int) -> tuple[np.ndarray, np.ndarray]:
+    """The start and the end of each cell's span, both (cells,)."""
+    levels, starts = np.nonzero(np.tri(length, dtype=bool)[::-1])
+    return starts, starts + levels + 1
 
 
 def level_cells(length: int, level: int) -> slice:

@@ -92,8 +92,10 @@ class Pass:
         scores: (cells, batch).
     """
 
-    def __init__(self, composer: Composer, leaves: Tensor, first: Half | None, keep: bool) -> None:
-        self.composer, self.keep = composer, keep
+    def __init__(
+        self, composer: Composer, leaves: Tensor, first: Half | None, prior: Tensor | None, keep: bool
+    ) -> None:
+        self.composer, self.prior, self.keep = composer, prior, keep
         self.length, batch, size = leaves.shape
         self.cells = leaves.new_empty(cell_count(self.length), batch, size)
         self.scores = leaves.new_zeros(self.cells.shape[:2], dtype=precise(leaves.dtype))
@@ -128,6 +130,8 @@ class Pass:
             torch.sum(outputs[-1] * shares[..., None].to(sums.dtype), 0, out=sums[cells])
             if self.keep:
                 blocks.append(_Block(a, b, cells, outputs, scores, shares))
+        if self.prior is not None:
+            scores_here += self.prior[level_cells(self.length, level)]
         values = run_stages(self.composer.per_cell, sums)
         if self.keep:
             self.tape[level] = blocks, values
@@ -192,10 +196,13 @@ class Passes:
         self.with_outside, self.lengths, self.keep = outside is not None, lengths, keep
         self.splits: list[Tensor] = []
 
-    def forward(self, leaves: Tensor, root: Tensor) -> None:
-        """Fill `inside`, `splits` and `outside` from `leaves` (words, batch, size) and `root` (size,)."""
+    def forward(self, leaves: Tensor, root: Tensor, prior: Tensor | None) -> None:
+        """Fill `inside`, `splits` and `outside` from `leaves` (words, batch, size) and `root` (size,).
+
+        `prior` (cells, batch) is added to the score of each composed cell, in both passes.
+        """
         length, device = len(leaves), leaves.device
-        inside = self.inside = Pass(self.composers[0], leaves, None, self.keep)
+        inside = self.inside = Pass(self.composers[0], leaves, None, prior, self.keep)
         cells = leaves
         for level in range(length):
             if level:
@@ -207,7 +214,7 @@ class Passes:
         if not self.with_outside:
             return
 
-        outside = self.outside = Pass(self.composers[-1], leaves, inside.first, self.keep)
+        outside = self.outside = Pass(self.composers[-1], leaves, inside.first, prior, self.keep)
         if len(self.composers) == 2:
             outside.first = Half(*outside.as_first(inside.cells), inside.scores)
         for level in reversed(range(length)):

@@ -13,6 +13,23 @@ from baselines.runtime.files import digest
 from diora_model.training.recipes import MIN_WORDS
 
 _NEGATIVE_POWER = 0.75
+_PAUSES = frozenset({",", ";", ":", "--", "—"})
+
+
+def pieces(words: Sequence[str], max_words: int) -> Iterator[Sequence[str]]:
+    """A sentence cut after pauses, into pieces as long as `max_words` allows. Some may still be too long.
+
+    >>> [" ".join(piece) for piece in pieces("a , b , c d e .".split(), 4)]
+    ['a , b ,', 'c d e .']
+    """
+    start = end = 0
+    for place, word in enumerate(words, 1):
+        if word in _PAUSES or place == len(words):
+            if place - start > max_words and end > start:
+                yield words[start:end]
+                start = end
+            end = place
+    yield words[start:]
 
 
 class TrainingText:

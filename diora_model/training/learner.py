@@ -22,8 +22,8 @@ class _Loss(nn.Module):
         super().__init__()
         self.model = model
 
-    def forward(self, words: Tensor, negatives: Tensor) -> Tensor:
-        return self.model.loss(words, negatives)
+    def forward(self, words: Tensor, negatives: Tensor, prior: Tensor | None) -> Tensor:
+        return self.model.loss(words, negatives, prior)
 
 
 class Learner:
@@ -40,13 +40,13 @@ class Learner:
         self._loss = processes.wrap(_Loss(model))
         self._optimiser = torch.optim.Adam(self._weights.values(), recipe.learning_rate, fused=True)
 
-    def step(self, words: Tensor, negatives: Tensor) -> Tensor:
-        """Learn from word vectors (batch, words, width) and (negatives, width), and give the loss.
+    def step(self, words: Tensor, negatives: Tensor, prior: Tensor | None = None) -> Tensor:
+        """Learn from the arguments of `Diora.loss`, and give that loss.
 
         Raises:
             FloatingPointError: the gradient is not finite. The weights are as they were.
         """
-        loss = self._loss(words, negatives)
+        loss = self._loss(words, negatives, prior)
         self._optimiser.zero_grad()
         loss.backward()
         # The gradient is the same in every process, unlike the loss, so that all stop together.

@@ -25,6 +25,10 @@ class Recipe:
         clip: the limit on the gradient's norm.
         negatives: words drawn per step, for each word to be told from.
         max_words: longer sentences are left out.
+        split_long: first cut those at commas and the like, into pieces that are short enough.
+        warm_up: the steps over which a bonus for right-branching trees falls from 1 to `right_bias`.
+        right_bias: what a tree then gains in training for each span that ends a segment between marks.
+        mark_penalty: what it loses in training for each span that cuts such a segment or ends on a mark.
         averaging: checkpoints hold a moving average of the weights, with this decay a step; 0 for none.
         eval_every: the steps from one dev score and checkpoint to the next.
     """
@@ -38,6 +42,10 @@ class Recipe:
     clip: float = 5.0
     negatives: int = 100
     max_words: int = 20
+    split_long: bool = False
+    warm_up: int = 0
+    right_bias: float = 0.0
+    mark_penalty: float = 0.0
     averaging: float = 0.0
     eval_every: int = 1000
     seed: int = 0
@@ -46,6 +54,9 @@ class Recipe:
         for name in ("steps", "batch_size", "learning_rate", "clip", "negatives", "eval_every"):
             if not 0 < (value := getattr(self, name)) < math.inf:
                 raise UserError(f"{name.replace('_', ' ')} must be above 0, not {value}")
+        for name in ("warm_up", "right_bias", "mark_penalty"):
+            if not 0 <= (value := getattr(self, name)) < math.inf:
+                raise UserError(f"{name.replace('_', ' ')} must be 0 or more, not {value}")
         if self.max_words < MIN_WORDS:
             raise UserError(f"max words must be at least {MIN_WORDS}, not {self.max_words}")
         check_length(self.max_words, "the longest training sentence")
@@ -65,10 +76,14 @@ RECIPES = {
         Architecture(size=96, sharpness=8.0, word_norm=10.0, initialisation="scaled"),
         Decoding(punctuation="segments"),
         word_vectors=DEFAULT_TRANSFORMER,
-        steps=2000,
-        learning_rate=0.001,
-        max_words=15,
-        averaging=0.99,
+        steps=4000,
+        batch_size=16,
+        learning_rate=0.0015,
+        split_long=True,
+        warm_up=400,
+        right_bias=0.3,
+        mark_penalty=3.0,
+        averaging=0.995,
         eval_every=500,
     ),
     "paper": Recipe(),

@@ -22,9 +22,10 @@ from baselines.word_vectors import load_word_vectors
 from diora_model.checkpoint import Checkpoint, VectorSource
 from diora_model.inference import Corpus, check_sentences
 from diora_model.model import Diora
-from diora_model.training.batches import TrainingText
+from diora_model.training.batches import TrainingText, pieces
 from diora_model.training.folder import LogRow, RunFolder, best_row
 from diora_model.training.learner import Learner
+from diora_model.training.prior import SpanPrior
 from diora_model.training.processes import Processes, joined
 from diora_model.training.recipes import Recipe
 
@@ -86,10 +87,12 @@ class _Run:
         self.precision = runtime.precision
         check_sentences(dev.sentences if dev else [])
         self.vectors = load_word_vectors(recipe.word_vectors, replace(runtime, device=str(processes.device)))
+        if recipe.split_long:
+            sentences = (piece for words in sentences for piece in pieces(words, recipe.max_words))
         self.text = TrainingText(sentences, recipe.max_words)
         self.facts: dict[str, Any] = {
             "settings": self._settings(),
-            "trained_on": f"{self.text.size:,} sentences of {text_name}",
+            "trained_on": f"{self.text.size:,} sentences{' and pieces' * recipe.split_long} of {text_name}",
             "chosen_on": dev.description if dev else "nothing: it is the last step",
         }
         # Only rank 0 reads, since other machines may not see its folder.
@@ -122,21 +125,19 @@ class _Run:
         steps: Iterable[int] = range(done + 1, recipe.steps + 1)
         if processes.rank == 0:
             steps = progress(steps, label="training", unit="step", initial=done, total=recipe.steps)
-        losses = []
+        prior, losses = SpanPrior(self.text.vocabulary, recipe, processes.device), []
         for step, (words, negatives) in zip(steps, batches, strict=False):
             own = words[processes.rank :: processes.count]
             vectors = [table[torch.as_tensor(rows, device=table.device)] for rows in (own, negatives)]
-            losses.append(self._step(learner, step, *vectors))
+            losses.append(self._step(learner, step, *vectors, prior(own, step)))
             if step % recipe.eval_every == 0 or step == recipe.steps:
                 self._record(learner, step, processes.mean(torch.stack(losses).mean()), corpus)
                 losses = []
 
-    def _step(
-        self, learner: Learner, step: int, words: torch.Tensor, negatives: torch.Tensor
-    ) -> torch.Tensor:
+    def _step(self, learner: Learner, step: int, *batch: Any) -> torch.Tensor:
         try:
             with arithmetic(self.precision):
-                return learner.step(words, negatives)
+                return learner.step(*batch)
         except FloatingPointError:
             problem = "the loss or its gradient is not finite. Try a lower --learning-rate"
         except (RuntimeError, MemoryError) as error:

@@ -38,7 +38,16 @@ def recipe(glove):
     architecture = Architecture(size=12, sharpness=4.0, codes=5, word_norm=3.0, initialisation="scaled")
     decoding = Decoding(punctuation="segments")
     return Recipe(
-        architecture, decoding, str(glove), steps=6, batch_size=4, negatives=6, averaging=0.5, eval_every=2
+        architecture,
+        decoding,
+        str(glove),
+        steps=6,
+        batch_size=4,
+        negatives=6,
+        warm_up=4,
+        mark_penalty=1.0,
+        averaging=0.5,
+        eval_every=2,
     )
 
 

@@ -15,8 +15,8 @@ SIGMA = {
 
 
 class NaiveChart:
-    def __init__(self, model, vectors):
-        self.model, self.length = model, len(vectors)
+    def __init__(self, model, vectors, prior=lambda start, end: 0):
+        self.model, self.length, self.prior = model, len(vectors), prior
         norm = model.architecture.word_norm
         self.vectors = norm * normalize(vectors - model.centre, dim=1) if norm else vectors
         self.inside, self.outside = cache(self._inside), cache(self._outside)
@@ -27,7 +27,9 @@ class NaiveChart:
             leaf = torch.tanh(self.vectors[start] @ model.embed.T @ model.leaf + model.inside.biases[0])
             return normalize(leaf, dim=0), leaf.new_zeros(())
         return self._mix(
-            model.inside, [(self.inside(start, k), self.inside(k, end)) for k in range(start + 1, end)]
+            model.inside,
+            [(self.inside(start, k), self.inside(k, end)) for k in range(start + 1, end)],
+            self.prior(start, end),
         )
 
     def _outside(self, start, end):
@@ -36,15 +38,15 @@ class NaiveChart:
             return normalize(model.root, dim=0), model.root.new_zeros(())
         pairs = [(self.inside(k, start), self.outside(k, end)) for k in range(start)]
         pairs += [(self.inside(end, k), self.outside(start, k)) for k in range(end + 1, self.length + 1)]
-        return self._mix(model.outside or model.inside, pairs)
+        return self._mix(model.outside or model.inside, pairs, self.prior(start, end))
 
     def local(self, weights, a, b):
         return self.model.architecture.sharpness * a @ weights.bilinear @ b
 
-    def _mix(self, weights, pairs):
+    def _mix(self, weights, pairs, prior):
         scores = torch.stack([self.local(weights, a, b) + s + t for (a, s), (b, t) in pairs])
         vectors = torch.stack([self._compose(weights, a, b) for (a, _), (b, _) in pairs])
-        return normalize(scores.softmax(0) @ vectors, dim=0, eps=1e-8), scores.softmax(0) @ scores
+        return normalize(scores.softmax(0) @ vectors, dim=0, eps=1e-8), scores.softmax(0) @ scores + prior
 
     def _compose(self, weights, a, b):
         x = torch.cat([a, b])

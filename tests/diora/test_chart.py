@@ -9,6 +9,7 @@ import torch
 from baselines.errors import UserError
 from diora_model import MAX_WORDS, Architecture, Diora, architecture
 from diora_model.chart import passes, stages
+from diora_model.chart.layout import cell_spans
 from tests.diora.naive import NaiveChart, all_spans
 
 BASE = Architecture(size=10, sharpness=3.0, initialisation="scaled")
@@ -32,13 +33,15 @@ def build(**changes):
     return model
 
 
-def assert_matches_naive(model, lengths):
+def assert_matches_naive(model, lengths, with_prior=False):
     """Every cell and score, and the gradient of a random linear function of them all."""
     vectors = torch.randn(len(lengths), max(lengths), 7, dtype=torch.float64, requires_grad=True)
-    chart = model(vectors, lengths)
+    prior = with_prior * torch.randn(len(lengths), max(lengths) + 1, max(lengths) + 1, dtype=torch.float64)
+    starts, ends = cell_spans(max(lengths))
+    chart = model(vectors, lengths, prior=prior[:, starts, ends].T if with_prior else None)
     fast, slow = [], []
     for row, length in enumerate(lengths):
-        naive = NaiveChart(model, vectors[row, :length])
+        naive = NaiveChart(model, vectors[row, :length], lambda *span, own=prior[row]: own[span])
         for span in all_spans(length):
             fast += [
                 chart.inside(*span)[row],
@@ -62,6 +65,10 @@ def test_cells_and_gradients_match_the_plain_recursion(changes):
 @pytest.mark.parametrize("shared", [True, False])
 def test_short_and_padded_batches(lengths, shared):
     assert_matches_naive(build(shared=shared, codes=3), lengths)
+
+
+def test_a_prior_on_spans_enters_both_passes():
+    assert_matches_naive(build(), [6, 4], with_prior=True)
 
 
 def test_levels_cut_into_blocks(monkeypatch):

@@ -11,9 +11,12 @@ import torch
 
 from baselines.errors import UserError
 from diora_model import Diora, DioraEncoder
+from diora_model.chart.layout import cell_index
 from diora_model.checkpoint import Checkpoint, read_checkpoint
-from diora_model.training.batches import TrainingText
+from diora_model.training.batches import TrainingText, pieces
 from diora_model.training.folder import RunFolder
+from diora_model.training.prior import SpanPrior
+from diora_model.training.recipes import RECIPES
 from diora_model.training.trainer import Dev, train
 from tests.elmo.tiny import write_random_elmo
 
@@ -94,6 +97,28 @@ def test_batches_have_one_length_and_negatives_follow_counts_to_the_three_quarte
     assert sorted(next(text.batches(2, 100, seed=0))[1]) == [0, 1, 2, 3]
 
 
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("a , b c", ["a , b c"]),
+        ("a , b ; c d e .", ["a , b ;", "c d e ."]),
+        ("a b c d e , f", ["a b c d e ,", "f"]),
+    ],
+)
+def test_long_sentences_are_cut_at_pauses(text, expected):
+    assert [" ".join(piece) for piece in pieces(text.split(), 4)] == expected
+
+
+def test_the_prior_rewards_segment_ends_and_penalises_cuts(recipe):
+    vocabulary, words, cpu = ["a", ","], np.array([[0, 0, 0, 1, 0, 0]]), torch.device("cpu")
+    prior = SpanPrior(vocabulary, replace(recipe, warm_up=10, right_bias=0.25, mark_penalty=3.0), cpu)
+    spans = [(0, 2), (1, 3), (4, 6), (0, 4), (2, 5), (2, 6), (3, 6)]
+    cells = [cell_index(6, end - start - 1, start) for start, end in spans]
+    assert prior(words, 5)[cells, 0].tolist() == [0, 0.5, 0.5, -3, -3, -2.5, 0.5]
+    assert prior(words, 50)[cells[1], 0] == 0.25
+    assert SpanPrior(vocabulary, RECIPES["paper"], cpu)(words, 1) is None
+
+
 def test_the_paper_recipe_trains_on_elmos_character_cnn(command, sentences, tmp_path):
     elmo = write_random_elmo(tmp_path / "elmo")
     text = write_text(tmp_path / "text.txt", [words for words in sentences if len(words) == 6])
@@ -132,7 +157,10 @@ def test_the_command_scores_dev_trees_and_leaves_the_treebanks_sentences_out(
     assert 0 < float(log_of(tmp_path / "run")[0]["dev_f1"]) < 100
     encoder = DioraEncoder(tmp_path / "run" / "best.safetensors", kind="diora-cb-scores")
     assert (encoder.dim, encoder.model.architecture.layers) == (6, 3)
-    assert encoder.about["trained_on"] == f"{len(set(map(tuple, sentences)))} sentences of text.txt, treebank"
+    assert (
+        encoder.about["trained_on"]
+        == f"{len(set(map(tuple, sentences)))} sentences and pieces of text.txt, treebank"
+    )
 
 
 @pytest.mark.parametrize(
