@@ -1,0 +1,213 @@
+"""Time 180 probes and 180 clusterings of BERT beside the scikit-learn script of benchmarks/peer.py.
+
+Run it from the repository's root: python -m benchmarks.sweep_speed
+The peer would take hours, so it runs on SAMPLE: one single layer for each pooling, and two thirds. A single
+layer stands for all those of its pooling. A third that was not run counts as its pooling's single layer times
+the smaller of the two measured ratios. Both sides fit one strength, and start from an empty cache.
+"""
+
+from __future__ import annotations
+
+import argparse
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import torch
+
+from baselines import PhraseEncoder, Variant, variants
+from baselines.catalogue import DEFAULT_TRANSFORMER
+from baselines.encoder import Sentences, Spans
+from baselines.loading import Loader
+from baselines.runtime.matmul import linear
+from baselines.runtime.settings import Runtime
+from benchmarks import peer
+from probing.cli.data_flags import add_data_flags, dataset_from
+from probing.cli.launch import launch
+from probing.cli.runtime_flags import add_runtime_flags, runtime_from
+from probing.corpora.types import SPLITS, Dataset
+from probing.encoders.registry import Models
+from probing.methods.clustering.brackets import Brackets
+from probing.methods.clustering.experiment import SEEDS, ClusterExperiment
+from probing.methods.clustering.trees import gold_trees
+from probing.methods.experiment import Context, Experiment
+from probing.methods.probes import adam
+from probing.methods.probes import experiment as probes
+from probing.methods.probes.batches import schedule
+from probing.methods.probes.probe import Labelled, Probe
+from probing.methods.probes.tasks import label
+from probing.sweep.budget import vector_memory
+from probing.sweep.rows import PAPER_CLUSTERS, Rows
+from probing.vectors.blocks import Group, pack
+from probing.vectors.source import VectorSource
+from probing.vectors.spans import SpanSet
+
+STRENGTH = 0.01
+SAMPLE = [
+    Variant("bert", *axes)
+    for axes in (
+        ("mean", "avg", "1"),
+        ("pieces", "max", "4"),
+        ("mean", "max+avg", "7"),
+        ("mean", "heuristic", "7"),
+        ("pieces", "max+heuristic", "10"),
+        ("pieces", "max+cls+eos", "12"),
+        ("pieces", "avg", "9..12"),
+        ("mean", "max+heuristic", "5..8"),
+    )
+]
+seconds: Counter[object] = Counter()
+
+
+@contextmanager
+def timed(name: object) -> Iterator[None]:
+    start = time.perf_counter()
+    yield
+    if torch.cuda.is_available():
+        torch.cuda.synchronize()
+    seconds[name] += time.perf_counter() - start
+
+
+class Exact(PhraseEncoder):
+    """The peer's float32 vectors, to show what storing states in half precision does to our scores."""
+
+    cheap = True
+
+    def __init__(self, encoded: dict[tuple[str, ...], peer.Encoded], variant: Variant, dim: int) -> None:
+        self.encoded, self.variant, self.dim = encoded, variant, dim
+
+    def of(self, spans: SpanSet) -> np.ndarray:
+        return peer.pool([self.encoded[tuple(s)] for s in spans.sentences], spans.spans, self.variant)
+
+    def encode(self, sentences: Sentences, spans: Spans) -> torch.Tensor:
+        return torch.from_numpy(self.of(SpanSet(sentences, spans)))
+
+
+def one_strength(
+    train: Labelled, dev: Labelled, members: list[list[int]], classes: int, seed: int
+) -> list[Probe]:
+    with timed("fitting"):
+        return [own for (own,) in adam.fit_together(train, members, classes, [STRENGTH], seed)]
+
+
+def sweep(experiment: Experiment, encoders: Sequence[PhraseEncoder], memory: int) -> list[dict[str, float]]:
+    scores = {}
+    for group in pack(encoders, experiment.block_bytes, memory):
+        outcomes = experiment.evaluate(Group.of([encoders[number] for number in group]), memory)
+        scores.update({number: outcome.scores for number, outcome in zip(group, outcomes, strict=True)})
+    return [scores[number] for number in range(len(encoders))]
+
+
+def extrapolated(method: str) -> float:
+    taken = {(v.pool, len(v.layers) > 1): seconds[method, v] for v in SAMPLE}
+    ratio = min(taken[pool, True] / taken[pool, False] for pool, third in taken if third)
+    return sum(taken.get((v.pool, len(v.layers) > 1), ratio * taken[v.pool, False]) for v in variants("bert"))
+
+
+def gemm_peak(device: torch.device) -> float:
+    square = torch.randn(2048, 2048, device=device)
+    for attempt in range(8):
+        with timed(("gemm", attempt)):
+            linear(square, square)
+    return 2 * 2048**3 / min(seconds["gemm", attempt] for attempt in range(8))
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_data_flags(parser)
+    add_runtime_flags(parser)
+
+
+class Race:
+    """Both sides, on one dataset."""
+
+    def __init__(self, dataset: Dataset, runtime: Runtime) -> None:
+        source, loader = VectorSource(runtime), Loader(runtime, store=True)
+        self.dataset, self.device, self.memory = dataset, source.device, vector_memory(source, None)
+        context, rows = Context(dataset, source, 0, self.memory), Rows(dataset.name, Models())
+        self.experiments: dict[str, Experiment] = {
+            "probes": probes.ProbeExperiment(context, rows.probes(SAMPLE)[0]),
+            "clusterings": ClusterExperiment(context, rows.clusterings(SAMPLE, "dev")[0]),
+        }
+        self.encoders = {variant: loader.load(variant) for variant in variants("bert")}
+        self.spans = dict(zip(SPLITS, self.experiments["probes"].span_sets(), strict=True))
+        self.gold = {s: [name for own in label(dataset, s, 0) for name in own.values()] for s in SPLITS}
+        self.brackets = Brackets(dataset.dev, gold_trees(dataset.dev, "right"))
+        self.scores: dict[str, dict[Variant, dict[str, float]]] = {}
+
+    def ours(self) -> None:
+        peak = gemm_peak(self.device)
+        print(f"{torch.get_num_threads()} threads, GEMM peak {peak / 1e9:.0f} GFLOPS")
+        with timed("forward"):
+            for chunk in (chunk for own in self.spans.values() for chunk in own.chunks):
+                self.encoders[SAMPLE[0]].storage().fill(chunk.sentences)
+        print(f"Our forward pass: {seconds['forward']:.0f} s", flush=True)
+        for method, experiment in self.experiments.items():
+            with timed(method):
+                scores = sweep(experiment, list(self.encoders.values()), self.memory)
+            self.scores[method] = dict(zip(self.encoders, scores, strict=True))
+            print(f"Our 180 {method}: {seconds[method]:.0f} s", flush=True)
+        labels = self.gold["train"]
+        rows = sum(
+            stop - start for start, stop, _ in schedule(len(labels), adam.EPOCHS, adam.FEWEST_STEPS, 0)
+        )
+        speed = 4 * len(set(labels)) * rows * sum(e.dim for e in self.encoders.values()) / seconds["fitting"]
+        print(
+            f"Of the probes' time, fitting is {seconds['fitting']:.0f} s, at {speed / peak:.0%} of the peak"
+        )
+
+    def peers(self) -> None:
+        texts = list(dict.fromkeys(s.words for split in SPLITS for s in getattr(self.dataset, split)))
+        with timed("peer forward"):
+            states = peer.forward(DEFAULT_TRANSFORMER, [list(words) for words in texts], str(self.device))
+        print(f"The peer's forward pass: {seconds['peer forward']:.0f} s", flush=True)
+        encoded = dict(zip(texts, states, strict=True))
+        for variant in SAMPLE:
+            print(variant)
+            exact = Exact(encoded, variant, self.encoders[variant].dim)
+            accuracy = self.peer_probe(exact)
+            self.show("probes", "test_accuracy", exact, f"{accuracy:.2f}")
+            f1, inertia = self.peer_clustering(exact)
+            excess = self.scores["clusterings"][variant]["inertia"] / inertia - 1
+            self.show("clusterings", "f1_mean", exact, f"{f1.mean():.2f} ± {f1.std():.2f}")
+            print(f"  our inertia against the peer's: {excess:+.2%}", flush=True)
+
+    def peer_probe(self, exact: Exact) -> float:
+        with timed(("probes", exact.variant)):
+            train, test = (exact.of(self.spans[split]) for split in ("train", "test"))
+            predicted = peer.probe(train, self.gold["train"], test, STRENGTH)
+        return 100 * float(np.mean(predicted == np.array(self.gold["test"])))
+
+    def peer_clustering(self, exact: Exact) -> tuple[np.ndarray, float]:
+        brackets, k = self.brackets, PAPER_CLUSTERS
+        with timed(("clusterings", exact.variant)):
+            fits = peer.cluster(exact.of(brackets.spans), k, SEEDS)
+            f1 = [brackets.f1(brackets.hits(f.labels_, brackets.name_clusters(f.labels_, k))) for f in fits]
+        return np.array(f1), float(np.mean([fit.inertia_ for fit in fits]))
+
+    def show(self, method: str, score: str, exact: Exact, theirs: str) -> None:
+        (unrounded,) = sweep(self.experiments[method], [exact], self.memory)
+        print(
+            f"  {score}: ours {self.scores[method][exact.variant][score]:.2f} "
+            f"({unrounded[score]:.2f} from float32 states), "
+            f"the peer's {theirs} in {seconds[method, exact.variant]:.1f} s"
+        )
+
+
+def run(args: argparse.Namespace) -> None:
+    with tempfile.TemporaryDirectory() as cache, mock.patch.object(probes, "fit_linear", one_strength):
+        race = Race(dataset_from(args), replace(runtime_from(args), cache_dir=Path(cache)))
+        race.ours()
+        race.peers()
+    for method in race.experiments:
+        theirs = extrapolated(method)
+        print(f"The peer's 180 {method}: {theirs:.0f} s, {theirs / seconds[method]:.1f} times ours")
+
+
+if __name__ == "__main__":
+    raise SystemExit(launch(__doc__, add_arguments, run))
