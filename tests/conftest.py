@@ -3,8 +3,23 @@ from pathlib import Path
 
 import pytest
 
+from baselines.errors import Unavailable
+from baselines.runtime.files import cache_root
+from baselines.runtime.settings import Runtime
+
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 TREEBANK = Path(__file__).parent / "data" / "treebank"
+USERS_CACHE = cache_root()
+
+
+def downloaded(name):
+    """One of NLTK's corpora, if the user already has it."""
+    from probing.corpora import load_dataset
+
+    try:
+        return load_dataset(name, runtime=Runtime(cache_dir=USERS_CACHE, offline=True))
+    except Unavailable:
+        pytest.skip(f"{name} has not been downloaded: run `python -m probing.data {name}`")
 
 
 @pytest.fixture(scope="session")
@@ -32,7 +47,7 @@ def command(capsys):
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
-    """No test reads or fills the user's own cache, or asks the real server for ELMo."""
+    """Tests get a cache of their own, and never ask the real server for ELMo."""
     with pytest.MonkeyPatch.context() as patch, socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         patch.setenv("PHRASE_PROBE_CACHE", str(tmp_path_factory.mktemp("cache")))

@@ -84,8 +84,9 @@ class ClusterDetails(TypedDict, total=False):
 
     Its `scores` are `f1_mean`, `f1_std`, `f1_max` (corpus F1 over the seeds), and the means over seeds of
     `precision`, `recall`, `sentence_f1` (with `sentence_f1_max`), `one_to_one_f1`, `v_measure`, `ami` and,
-    where it was asked for, `train_fit_f1` (clusters fitted and named on train alone). `unlabelled_f1` is the
-    trees' own score, by the convention of the unsupervised-parsing literature. Bounds lack what needs clusters.
+    on test, `train_fit_f1` (clusters fitted and named on train alone). `unlabelled_f1` is the
+    trees' own score, by the convention of the unsupervised-parsing literature. `inertia` is k-means'
+    objective. Bounds lack what needs clusters.
     """
 
     seed_f1: list[float]
@@ -106,7 +107,7 @@ class Provenance(TypedDict, total=False):
     data_sizes: dict[str, int]  # sentences in each split
     data_split: str
     data_skipped: dict[str, int]
-    fingerprint: str  # of the encoder
+    fingerprint: str  # of the encoder, before any projection
     about: dict[str, str]  # `PhraseEncoder.about`
     parser: str  # induced trees: the fingerprint of the encoder whose trees they are
     seed: int

@@ -239,7 +239,7 @@ class Sweep:
 
     def _finish(self, job: _Job, outcome: Outcome) -> None:
         scores = {name: round(value, 6) for name, value in outcome.scores.items()}
-        record = replace(self._not_run(job, Exception()), status=OK, scores=scores, details=outcome.details)
+        record = replace(self._record(job, OK), scores=scores, details=outcome.details)
         self.store.put(record, outcome.predictions)
         self._seen[job.row] = record
         self.computed += 1
@@ -261,9 +261,14 @@ class Sweep:
             reason = error.reason
         else:
             reason = f"failed: {'' if isinstance(error, UserError) else type(error).__name__ + ': '}{error}"
-        provenance = stamped(self._provenance, job.encoder, job.parser)
-        dim = job.encoder.dim if job.encoder else None
-        return Record(job.row, job.key, NOT_RUN + " ".join(reason.split())[:300], dim, provenance=provenance)
+        return self._record(job, NOT_RUN + " ".join(reason.split())[:300])
+
+    def _record(self, job: _Job, status: str) -> Record:
+        unprojected = job.encoder and self._load(variant_of(job.row))
+        provenance = stamped(self._provenance, unprojected, job.parser)
+        return Record(
+            job.row, job.key, status, job.encoder.dim if job.encoder else None, provenance=provenance
+        )
 
 
 def _encoders(jobs: Sequence[_Job]) -> list[PhraseEncoder]:

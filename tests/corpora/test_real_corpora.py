@@ -5,18 +5,11 @@ import json
 import nltk
 import pytest
 
-from baselines.errors import Unavailable, UserError
-from baselines.runtime.settings import Runtime
+from baselines.errors import UserError
 from probing.corpora import load_dataset, read_trees
 from probing.corpora.text import read_sentences
 from probing.corpora.types import PENN_PUNCTUATION
-
-
-def local(name):
-    try:
-        return load_dataset(name, runtime=Runtime(offline=True))
-    except Unavailable:
-        pytest.skip(f"{name} has not been downloaded: run `python -m probing.data {name}`")
+from tests.conftest import downloaded
 
 
 def counts(sentences):
@@ -27,7 +20,7 @@ def counts(sentences):
 
 
 def test_the_wsj_sample():
-    wsj = local("wsj-sample")
+    wsj = downloaded("wsj-sample")
     assert counts(wsj.train) == (1_921, 46_451, 29_200, 31_003)
     assert counts(wsj.dev) == (296, 7_201, 4_592, 4_888)
     assert counts(wsj.test) == (1_697, 40_432, 25_375, 27_004)
@@ -41,7 +34,7 @@ def test_the_wsj_sample():
 
 
 def test_conll2000_has_the_shared_tasks_counts():
-    chunks = local("conll2000")
+    chunks = downloaded("conll2000")
     assert (len(chunks.train + chunks.dev), len(chunks.test)) == (8_936, 2_012)
     assert sum(len(sentence.spans) for sentence in chunks.test) == 23_852
 

@@ -9,12 +9,16 @@ from probing import evaluate
 from probing.corpora import Dataset, Sentence
 from probing.methods.clustering import kernels
 from probing.methods.clustering.brackets import Brackets, sentences_of
+from probing.methods.clustering.experiment import ClusterExperiment
 from probing.methods.clustering.kernels import GramKernel, VectorKernel, gram_matrix
 from probing.methods.clustering.kmeans import _seed_clusters, kmeans
 from probing.methods.clustering.scores import agreement_scores
 from probing.methods.clustering.trees import gold_trees
+from probing.methods.experiment import Context
+from probing.records.schema import Row
 from probing.records.store import Store
 from probing.vectors import matrix
+from tests.conftest import downloaded
 from tests.tiny_models import Edges
 
 
@@ -116,3 +120,20 @@ def test_examples_are_short_phrases_and_never_sentences(clustered, treebank):
     assert examples and all(len(example.split()) <= 6 for example in examples)
     assert not {" ".join(s.words).strip(" .?!") for s in treebank.test} & {e.strip(" .?!") for e in examples}
     assert {cluster["label"] for cluster in clusters if cluster["verb_tags"]} == {"VP"}
+
+
+@pytest.mark.parametrize(
+    ("setting", "split", "bounds"),
+    [
+        ("full", "train", [77.32, 31.94]),
+        ("full", "dev", [77.88, 30.65]),
+        ("full", "test", [77.20, 32.74]),
+        ("max10", "all", [86.27, 31.79]),
+    ],
+)
+def test_the_bounds_of_the_wsj_sample(setting, split, bounds):
+    row = Row("cluster", "", "", setting=setting, trees="gold", split=split, binarize="right")
+    experiment = ClusterExperiment(Context(downloaded("wsj-sample"), None, 0, 0), row)
+    assert [
+        round(experiment.bound(name).scores["f1_mean"], 2) for name in ("upper-bound", "majority")
+    ] == bounds

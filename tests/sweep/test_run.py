@@ -118,8 +118,8 @@ def test_elmo_rows_wait_for_weights_and_then_fill(run, table, tmp_path, monkeypa
 
 def test_the_whole_comparison(command, flags, diora_pair, table, tmp_path):
     line = ("compare", *flags, *diora_pair, "--subwords", "mean", "--pool", "heuristic", "--layer", "1", "2")
-    status, _, err = command(*line)
-    assert status == 0, err
+    status, out, err = command(*line)
+    assert status == 0 and "different weights" not in out, err
     probes, clusters, summary = (
         table(name).query("~encoder.str.startswith('elmo')") for name in ("probe", "cluster", "summary")
     )
