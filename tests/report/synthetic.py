@@ -49,7 +49,7 @@ def _provenance(row):
         "data_hash": "0123abcd",
         "data_sizes": {"train": 200, "dev": 30, "test": 60},
         "data_split": "by file",
-        "fingerprint": f"{row.encoder}-{row.subwords}-{row.pool}-{row.layer}",
+        "fingerprint": f"{row.encoder}-{row.subwords}-{row.pool}-{row.layer}-{row.projection}",
         "about": DIORA if row.encoder.startswith("diora") and row.model == "shipped" else {},
         "seed": row.replicate,
         "device": "cpu",

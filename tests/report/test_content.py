@@ -81,6 +81,17 @@ def test_the_papers_figures_stand_beside_the_right_rows(wsj):
     assert all(fact in notes for fact in ("quoted", "very split", "including dev", "could not be downloaded"))
 
 
+def test_matching_the_papers_order_is_not_claimed_on_a_tie():
+    scores = {"diora-cb": 60.1, "diora": 60}
+    records = [
+        clustering(cluster_row(name, "shipped", "wsj", split="test"), f1) for name, f1 in scores.items()
+    ]
+    text = outline.summary_markdown(Analysis(records))
+    assert (
+        "That order is the paper's, but in corpus F1 the paired test cannot tell diora from diora-cb." in text
+    )
+
+
 def test_the_paper_is_not_quoted_beside_other_data_or_models():
     other_data = named([clustering(cluster_row(dataset="icon", split="test"), 40)])["table-1"]
     assert not any(column.quoted for column in other_data.columns)

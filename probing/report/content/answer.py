@@ -10,6 +10,16 @@ from probing.report.table import Column, Strong, Table
 from probing.statistics.comparisons import Comparison, Entry, score
 
 KINDS = ("encoder", "control", "bound")
+_GLOSSES = {
+    "diora-cb": "has a codebook",
+    "diora-cb-scores": "is the codebook model's code scores",
+    "bert-random": "is untrained",
+    "bert-ci": "pools the transformer's context-free word vectors",
+    "diora-random": "is untrained",
+    "span-length": "knows only the span's length",
+    "majority": "always gives the commonest label",
+    "upper-bound": "labels the binary trees perfectly",
+}
 
 
 def _headlines(data: Dataset) -> list[Comparison]:
@@ -33,10 +43,17 @@ def answer(data: Dataset) -> Section | None:
         *findings.mixed_weights(data),
         tables[0],
         findings.tries(data, headlines[0]),
+        _glossary(headlines),
         *findings.what_diora_is(data),
         _scores_figure(data, headlines),
         *tables[1:],
     )
+
+
+def _glossary(comparisons: list[Comparison]) -> str:
+    shown = {entry.row.encoder for comparison in comparisons for entry in comparison.entries}
+    glosses = [f"{name} {gloss}" for name, gloss in _GLOSSES.items() if name in shown]
+    return f"The names: {'; '.join(glosses)}." if glosses else ""
 
 
 def other_comparisons(data: Dataset) -> Section | None:

@@ -82,4 +82,6 @@ def _verb_tags(data: Dataset, records: list[Record]) -> Figure | None:
         "Figure 3. Rows that differ are clusters that split VPs by verb form. n counts the phrases with a "
         "verb."
     )
+    if record.row.split == "all":
+        caption += " A clustering of other sentences numbers its clusters differently."
     return Figure(data.stem("verb-tags"), caption, HeatMaps([grid], "share (%)", shares=True))

@@ -39,12 +39,9 @@ def standing(data: Dataset, comparison: Comparison) -> str:
     if beaten := [(entry, gap) for entry, gap in gaps if gap.verdict == "above"]:
         nearest, gap = beaten[0]
         name = data.names(nearest.row)
-        if len(beaten) == len(rivals) - 1 > 1:
-            sentences.append(
-                f"It is significantly ahead of all the others; the nearest is {name} ({_size(gap)})."
-            )
-        else:
-            sentences.append(f"It is significantly ahead of {name} ({_size(gap)}).")
+        others = "all the others" if len(beaten) == len(rivals) - 1 else f"{len(beaten)} others"
+        whom = f"{others}; the nearest is {name}" if len(beaten) > 1 else name
+        sentences.append(f"It is significantly ahead of {whom} ({_size(gap)}).")
         own, other = (data.analysis.seed_scores(entry.record) for entry in (best, nearest))
         if min(own) <= max(other):
             sentences.append("But the two overlap when the probe's seed is changed.")
@@ -116,9 +113,9 @@ def mixed_weights(data: Dataset) -> list[str]:
     fingerprints = defaultdict(set)
     for record in data.records:
         if record.ok and record.row.encoder not in BOUNDS:
-            fingerprints[data.names(record.row), variant(record.row)].add(
-                record.provenance.get("fingerprint")
-            )
+            # A projection is part of the fingerprint.
+            vectors = (*variant(record.row), record.row.projection)
+            fingerprints[data.names(record.row), vectors].add(record.provenance.get("fingerprint"))
     mixed = list(dict.fromkeys(name for (name, _), found in fingerprints.items() if len(found) > 1))
     warnings = [
         f"The rows of {name} come from different weights or settings; run them all again." for name in mixed
@@ -126,7 +123,9 @@ def mixed_weights(data: Dataset) -> list[str]:
     borrowed = {
         record.provenance["parser"]
         for record in data.records
-        if record.ok and record.provenance.get("parser") not in (None, record.provenance.get("fingerprint"))
+        if record.ok
+        and record.row.projection == "none"
+        and record.provenance.get("parser") not in (None, record.provenance.get("fingerprint"))
     }
     lenders = {r.provenance.get("fingerprint") for r in data.records if r.ok and r.row.encoder == "diora"}
     if len(borrowed) > 1 or (lenders and borrowed - lenders):

@@ -36,8 +36,8 @@ def _spread(data: Dataset, comparison: Comparison, entry: Entry) -> str:
     )
     if entry is comparison.best and comparison.variant_gaps:
         tied = len(_tied(comparison, entry))
-        verdict = f"{tied} cannot be told" if tied else "all differ significantly"
-        text += f" Of the other {len(values) - 1}, {verdict} from the one chosen on dev."
+        verdict = f"cannot be told from {tied} of the" if tied else "differs significantly from all"
+        text += f" The one chosen on dev {verdict} {len(values) - 1} others."
     return text
 
 

@@ -103,10 +103,19 @@ def _ranking(data: Dataset, lines: _Lines) -> str:
     if len(scores) < 2:
         return ""
     same = all(one[1] >= other[1] for one, other in pairwise(scores))
+    shown = {name for *_, name in scores}
+    comparison = data.clusterings("test")
+    tied = [
+        " from ".join(pair)
+        for gap in (comparison.pairs if comparison else [])
+        if gap.verdict == "tied"
+        and shown.issuperset(pair := (data.names(gap.first.row), data.names(gap.second.row)))
+    ]
     listed = wording.listing([f"{name} {ours:.1f} ({theirs})" for ours, theirs, name in scores])
     return (
         f"With gold trees on test, our F1 by sentence (and the paper's) is {listed}. "
-        f"The order {'is' if same else 'is not'} the paper's."
+        f"That order {'is' if same else 'is not'} the paper's"
+        + (f", but in corpus F1 the paired test cannot tell {', nor '.join(tied)}." if tied else ".")
     )
 
 
@@ -194,12 +203,14 @@ def _fewer_dimensions(data: Dataset) -> list[str]:
         if entry.row.encoder == "diora-cb-scores" and reduced:
             others = [other.record for other in reduced.rivals if other.row.encoder != entry.row.encoder]
             answers = [
-                findings.versus(data.names(entry.row), f"{data.names(gap.second.row)} after PCA", gap)
+                findings.versus(
+                    data.names(entry.row), f"{data.names(gap.second.row)} at width {gap.second.dim}", gap
+                )
                 for gap in gaps((entry.record, other) for other in others)
             ]
             if answers:
                 question = (
-                    f"Is it just fewer dimensions? At {entry.record.dim} for all, on test with gold trees:"
+                    f"Is it just fewer dimensions? On test, gold trees, after PCA to {entry.record.dim}:"
                 )
                 paragraphs.append(f"{question} {'; '.join(answers)}.")
     return paragraphs
