@@ -10,7 +10,6 @@ from __future__ import annotations
 
 import argparse
 import tempfile
-import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -25,9 +24,9 @@ from baselines import PhraseEncoder, Variant, variants
 from baselines.catalogue import DEFAULT_TRANSFORMER
 from baselines.encoder import Sentences, Spans
 from baselines.loading import Loader
-from baselines.runtime.matmul import linear
 from baselines.runtime.settings import Runtime
 from benchmarks import peer
+from benchmarks.timing import clock, gemm_peak
 from probing.cli.data_flags import add_data_flags, dataset_from
 from probing.cli.launch import launch
 from probing.cli.runtime_flags import add_runtime_flags, runtime_from
@@ -67,11 +66,9 @@ seconds: Counter[object] = Counter()
 
 @contextmanager
 def timed(name: object) -> Iterator[None]:
-    start = time.perf_counter()
+    start = clock()
     yield
-    if torch.cuda.is_available():
-        torch.cuda.synchronize()
-    seconds[name] += time.perf_counter() - start
+    seconds[name] += clock() - start
 
 
 class Exact(PhraseEncoder):
@@ -108,14 +105,6 @@ def extrapolated(method: str) -> float:
     taken = {(v.pool, len(v.layers) > 1): seconds[method, v] for v in SAMPLE}
     ratio = min(taken[pool, True] / taken[pool, False] for pool, third in taken if third)
     return sum(taken.get((v.pool, len(v.layers) > 1), ratio * taken[v.pool, False]) for v in variants("bert"))
-
-
-def gemm_peak(device: torch.device) -> float:
-    square = torch.randn(2048, 2048, device=device)
-    for attempt in range(8):
-        with timed(("gemm", attempt)):
-            linear(square, square)
-    return 2 * 2048**3 / min(seconds["gemm", attempt] for attempt in range(8))
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -9,8 +9,17 @@ import torch
 
 from baselines import PhraseEncoder
 
+TINY = {
+    "hidden_size": 16,
+    "initializer_range": 0.2,
+    "intermediate_size": 32,
+    "max_position_embeddings": 32,
+    "num_attention_heads": 2,
+    "num_hidden_layers": 6,
+}
 
-def write_random_bert(folder, seed=0, layers=6):
+
+def write_random_bert(folder, seed=0, sizes=TINY):
     from transformers import BertConfig, BertModel, BertTokenizer
 
     letters = string.ascii_lowercase + string.digits
@@ -29,8 +38,7 @@ def write_random_bert(folder, seed=0, layers=6):
         "##er",
     ]
     BertTokenizer(vocab={piece: number for number, piece in enumerate(pieces)}).save_pretrained(folder)
-    sizes = {"hidden_size": 16, "num_attention_heads": 2, "intermediate_size": 32, "initializer_range": 0.2}
-    config = BertConfig(vocab_size=len(pieces), num_hidden_layers=layers, max_position_embeddings=32, **sizes)
+    config = BertConfig(vocab_size=len(pieces), **sizes)
     torch.manual_seed(seed)
     BertModel(config).save_pretrained(folder)
     return folder

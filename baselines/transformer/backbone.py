@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from functools import cached_property
 from typing import NamedTuple
 
@@ -110,8 +111,13 @@ class TransformerBackbone(Backbone):
         longest = len(batch[0].ids)
         ids = self._index([item.ids + [pad] * (longest - len(item.ids)) for item in batch])
         mask = self._index([[1] * len(item.ids) + [0] * (longest - len(item.ids)) for item in batch])
-        output = self._model(input_ids=ids, attention_mask=mask, output_hidden_states=True, return_dict=True)
-        return output.hidden_states
+        # CUDA has no switch that rounds float32 products to bfloat16, as the CPU has.
+        rounded = self.runtime.precision == "bfloat16" and self.device.type == "cuda"
+        with torch.autocast("cuda", torch.bfloat16) if rounded else nullcontext():
+            output = self._model(
+                input_ids=ids, attention_mask=mask, output_hidden_states=True, return_dict=True
+            )
+        return tuple(layer.float() for layer in output.hidden_states)
 
     def _index(self, values: Sequence[object]) -> Tensor:
         return torch.tensor(values, dtype=torch.long, device=self.device)

@@ -73,8 +73,7 @@ class Store:
         found = {record.row: record for _, planned in self._plans() for record in planned}
         stored = filter(None, map(_read, (self.out / "records").glob("*.json")))
         found.update({record.row: record for record in stored})
-        by_age = sorted(found.values(), key=lambda record: record.provenance.get("created", ""))
-        current = {r.row.dataset: r.provenance.get("data_hash") for r in by_age if r.ok}
+        current = _latest_hashes(found.values())
         outdated = NOT_RUN + "the data has changed since; run it again"
         return [
             replace(record, status=outdated, scores={}, details={})
@@ -82,6 +81,10 @@ class Store:
             else record
             for row, record in sorted(found.items())
         ]
+
+    def is_current(self, record: Record) -> bool:
+        """Whether the latest result for this record's dataset is of the same content."""
+        return _latest_hashes(self.records())[record.row.dataset] == record.provenance["data_hash"]
 
     def predictions_path(self, row: Row) -> Path:
         """The NumPy archive with the per-span predictions of `row`."""
@@ -93,6 +96,11 @@ class Store:
     def _plans(self) -> list[tuple[Path, list[Record]]]:
         paths = sorted((self.out / "records" / "planned").glob("*.json"))
         return [(path, [_record(item) for item in (_load(path) or {}).get("records", [])]) for path in paths]
+
+
+def _latest_hashes(records: Iterable[Record]) -> dict[str, str | None]:
+    by_age = sorted(records, key=lambda record: record.provenance.get("created", ""))
+    return {record.row.dataset: record.provenance.get("data_hash") for record in by_age if record.ok}
 
 
 def _stem(row: Row) -> str:

@@ -98,7 +98,12 @@ class Sweep:
                 self._evaluate(experiment, batch, self._context.memory)
                 bar.update(sum(map(_cost, batch)))
         self.store.tidy_plans()
-        return [self._seen[row] for row in rows]
+        records = [self._seen[row] for row in rows]
+        found = next((record for record in records if record.ok), None)
+        if found and not jobs and not self.store.is_current(found):
+            # The corpus was edited and then put back: a new date makes this content the current one again.
+            self.store.put(replace(found, provenance=stamped(found.provenance, None, None)))
+        return records
 
     def stored(self, row: Row) -> Record | None:
         """The row's record if nothing is left to compute for it, by this run or another."""

@@ -80,6 +80,14 @@ def test_an_edited_treebank_gets_no_stale_result(command, tmp_path, table):
     assert after.test_accuracy["span-length"] < before.test_accuracy["span-length"]
     assert "data has changed" in after.status["tests.tiny_models:Edges"]
 
+    shutil.copy(TREEBANK / "test.mrg", data)
+    command(*line)
+    (data / "test.mrg").write_text((data / "test.mrg").read_text().replace("(VP", "(XP"))
+    command(*line, "--task", "detect")
+    shutil.copy(TREEBANK / "test.mrg", data)
+    assert "0 rows computed" in command(*line)[2]
+    assert table().query("task == 'label'").test_accuracy.tolist() == before.test_accuracy.tolist()
+
 
 def test_replaced_weights_get_no_stale_result(run, table, diora_pair, tmp_path):
     model, checkpoint = tmp_path / "model", tmp_path / "diora.safetensors"

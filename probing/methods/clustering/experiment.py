@@ -77,7 +77,7 @@ class ClusterExperiment:
         for kernel, extra in zip(kernels, on_train, strict=True):
             cluster, distance = kmeans(kernel, k, self._seeds)
             outcome = self._outcome(cluster.cpu().numpy(), distance[0].cpu().numpy())
-            outcome.scores.update(extra, inertia=float(distance.double().sum(1).mean()))
+            outcome.scores.update(extra, inertia=float(distance.cpu().double().sum(1).mean()))
             yield outcome
 
     def fit_on_train(self, group: Group, memory: int) -> Iterator[tuple[list[Tensor], list[list[str]]]]:
