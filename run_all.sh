@@ -27,17 +27,17 @@ fail() {
 root=$(CDPATH='' cd -- "$(dirname -- "${BASH_SOURCE[0]}")" && pwd -P)
 torch_version=2.13.0
 
-mode=compare out=results offline='' has_train=''
+mode=compare out=results offline='' has_data=''
 for argument in "$@"; do
-  case $argument in --train | --train=*) has_train=1 ;; esac
+  case $argument in --train | --train=* | --dev | --dev=* | --data | --data=*) has_data=1 ;; esac
 done
 flags=()
 for argument in "$@"; do
   case $argument in
     -h | --help) usage && exit 0 ;;
     --setup) mode=setup && continue ;;
-    # Beside --train, --test names the test split.
-    --test) [ -n "$has_train" ] || { mode=test && continue; } ;;
+    # Beside other data flags, --test names the test split.
+    --test) [ -n "$has_data" ] || { mode=test && continue; } ;;
     --offline) offline=1 && continue ;;
     --quick) out=results-quick ;;
   esac

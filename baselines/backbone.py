@@ -128,6 +128,7 @@ class WordBackbone(Backbone):
         self._vectors = vectors
         self.width = width
         self.identity = identity
+        self.about = {"revision": identity}
 
     def compute(self, sentences: Sentences) -> States:
         vectors = self._vectors([word for words in sentences for word in words])

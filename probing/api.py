@@ -28,6 +28,7 @@ def evaluate(
     probe: str = "linear",
     trees: str = "gold",
     out: str | os.PathLike[str] | None = None,
+    force: bool = False,
     seed: int = 0,
     device: str = "auto",
     cache_dir: str | os.PathLike[str] | None = None,
@@ -38,10 +39,11 @@ def evaluate(
     Args:
         encoder: a `PhraseEncoder`, or any object with `dim` and `encode`.
         data: a path as for `--data`, or what `probing.corpora.load_dataset` gives. Default: the WSJ sample.
-        name: the `encoder` column. Default: the class's name.
+        name: the `encoder` column. Default: the class's name, with a hash if the class is ours.
         method: `probe`, with its `task` and `probe`; or `cluster`, on dev and then, with `trees`, on test
             and `max10`.
         out: a folder to store the rows in, beside those of other runs. Default: nothing is stored.
+        force: use no stored row or cached vector.
 
     Raises:
         UserError: bad data or arguments, or an encoder that breaks its contract.
@@ -66,14 +68,20 @@ def evaluate(
         if value not in known:
             raise unknown_name(kind, value, known)
     runtime = Runtime(device, cache_dir=None if cache_dir is None else Path(cache_dir), offline=offline)
-    name = name or type(encoder).__name__
+    if name is None:
+        # One built-in class serves many variants, whose rows must not replace each other.
+        built_in = type(encoder).__module__.startswith(("baselines.", "diora_model."))
+        name = type(encoder).__name__ + (f"-{encoder.fingerprint[:8]}" if built_in else "")
+    out = out and Path(out).expanduser()
     registry = Registry(Models(), runtime, seed, own={name: encoder})
     dataset = data if isinstance(data, Dataset) else load_dataset(data, runtime=runtime)
     request = Request(
         Rows(dataset.name, registry.models), [Variant(name)], method, [task], [probe], trees=[trees]
     )
     with tempfile.TemporaryDirectory() as scratch:
-        sweep = Sweep(dataset, registry, Store(Path(out or scratch)), command=f"probing.evaluate({name})")
+        sweep = Sweep(
+            dataset, registry, Store(Path(out or scratch)), force=force, command=f"probing.evaluate({name})"
+        )
         records = request.run(sweep)
     if out:
         write_all(Path(out))

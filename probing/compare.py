@@ -56,7 +56,7 @@ def _sampled(dataset: Dataset) -> Dataset:
         short = [sentence for sentence in whole if len(sentence.words) <= QUICK_WORDS] or whole
         return tuple(random.Random(0).sample(short, min(len(short), QUICK_SENTENCES[split])))
 
-    how = f"{dataset.split_method} Then a random sample of each split's short sentences."
+    how = f"{dataset.split_method}; then a random sample of each split's short sentences"
     name = f"{dataset.name}-quick"
     return replace(
         dataset, name=name, train=sample("train"), dev=sample("dev"), test=sample("test"), split_method=how

@@ -138,6 +138,8 @@ def _evaluate(request: Request, sweep: Sweep, shard: Shard | None = None) -> int
 def _splits(args: argparse.Namespace) -> list[str]:
     """`max10` draws on every split, test included, so `--split dev` alone leaves it out."""
     full = args.split or ["test"]
+    if args.split and args.setting == ["max10"]:
+        raise UserError("--split is for the full setting; max10 draws on every split")
     settings = args.setting or (SETTINGS if "test" in full else ["full"])
     return (full if "full" in settings else []) + (["all"] if "max10" in settings else [])
 
@@ -153,7 +155,7 @@ def _submit(slurm: Slurm, args: argparse.Namespace, variants: Sequence[Variant])
         Stage("shards", shards),
         Stage("tables", [partial(_tables_job, args, variants)]),
     ]
-    return slurm.run(stages, (args.out or Path("results")) / "jobs")
+    return slurm.run(stages, Path(args.out or "results").expanduser() / "jobs")
 
 
 def _encode_job(args: argparse.Namespace, variants: Sequence[Variant]) -> None:

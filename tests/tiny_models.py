@@ -79,7 +79,7 @@ class Signalled(Edges):
     calls = 0
 
     def encode(self, sentences, spans):
-        self.calls += 1
+        self.calls += len(sentences) > 20
         if self.calls == 2 and (name := os.environ.get("SIGNAL")):
             os.kill(os.getpid(), getattr(signal, name))
         return super().encode(sentences, spans)

@@ -93,7 +93,9 @@ def variants_from(args: argparse.Namespace, registry: Registry) -> list[Variant]
 
     def values(flag: str) -> list[str] | None:
         given = getattr(args, flag)
-        return given and [part.strip() for value in given for part in value.split(",") if part.strip()]
+        return given and (
+            [part.strip() for value in given for part in value.split(",") if part.strip()] or given
+        )
 
     return registry.select(values("encoder") or ["all"], **{axis: values(axis) for axis in AXES})
 
@@ -105,7 +107,7 @@ def sweep_from(
     from probing.records.store import Store
     from probing.sweep.runner import Sweep
 
-    out = args.out or Path(default_out)
+    out = Path(args.out or default_out).expanduser()
     sweep = Sweep(dataset, registry, Store(out), args.max_memory, args.force, args.command_line)
     out.mkdir(parents=True, exist_ok=True)
     return sweep

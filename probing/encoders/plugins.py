@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import hashlib
 import inspect
+import logging
 import os
 import sys
 import traceback
@@ -14,20 +14,24 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from baselines.encoder import PhraseEncoder, Sentences, Spans
 from baselines.errors import UserError, unknown_name
 from baselines.runtime.devices import is_out_of_memory
-from baselines.runtime.files import digest, file_digest
+from baselines.runtime.files import digest
 from probing.encoders.checks import EncoderError, checked_vectors
+from probing.encoders.fingerprints import held_values, source_digests
+
+log = logging.getLogger(__name__)
 
 
 def build(reference: str, device: str) -> Any:
     """Call the class or function that `package.module:Name` names, with `device=` if it takes one."""
     module_name, _, attribute = reference.partition(":")
+    if module_name.endswith(".py"):
+        raise UserError(f"name the module, not its file: --encoder {Path(module_name).stem}:{attribute}")
     # `python -m` looks in the working folder; the installed command should find the same modules.
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
@@ -45,8 +49,9 @@ def build(reference: str, device: str) -> Any:
 class Plugin(PhraseEncoder):
     """Any object with `dim` and `encode`, held to the contract.
 
-    Unless it has a `fingerprint`, it gets one from its source file, the values that it holds and its vectors
-    for `sample`. So results are computed again when its code or its weights change, however it loads them.
+    Its fingerprint covers its source files and, unless it has a `fingerprint` of its own, the values that it
+    holds and its vectors for `sample`. So results are computed again when its code or its weights change,
+    however it loads them.
     """
 
     def __init__(self, name: str, inner: Any, sample: Sentences) -> None:
@@ -55,55 +60,43 @@ class Plugin(PhraseEncoder):
         if not isinstance(dim, Integral) or int(dim) < 1 or not callable(getattr(inner, "encode", None)):
             raise EncoderError(f"{name} needs `dim`, a positive integer, and `encode(sentences, spans)`")
         self.dim = int(dim)
-        self.about = {str(key): str(value) for key, value in getattr(inner, "about", {}).items()}
-        self.cheap = bool(getattr(inner, "cheap", False))
-        own = getattr(inner, "fingerprint", "")
-        self.fingerprint = digest(name, self.dim, str(own) if own else self._observed(sample))
+        with _blamed_on(name):
+            if isinstance(inner, torch.nn.Module):
+                inner.eval()
+            self.about = {str(key): str(value) for key, value in getattr(inner, "about", {}).items()}
+            self.cheap = bool(getattr(inner, "cheap", False))
+            own = str(getattr(inner, "fingerprint", None) or "")
+            held = None if own else held_values(inner)
+            lengths = [len(words) for words in sample]
+            spans = [[(i, j) for i in range(min(n, 4)) for j in sorted({min(i + 2, n), n})] for n in lengths]
+            vectors = self.encode(sample, spans)
+            if not _close(vectors, self.encode(sample, spans)):
+                log.warning(
+                    "%s gives other vectors each time. If it has dropout, call .eval() on its model", name
+                )
+            self.fingerprint = digest(name, self.dim, source_digests(inner), own or [held, vectors.tolist()])
+            self._blocks = self._true_blocks(sample, spans, vectors)
         if hasattr(inner, "trees"):
-            self.trees = inner.trees
+            self.trees = _blamed_on(name)(inner.trees)
 
     def encode(self, sentences: Sentences, spans: Spans) -> Tensor:
         with _blamed_on(self._name):
             return checked_vectors(self._inner, sentences, spans)
 
     def blocks(self) -> Sequence[PhraseEncoder]:
+        return self._blocks
+
+    def _true_blocks(self, sample: Sentences, spans: Spans, vectors: Tensor) -> Sequence[PhraseEncoder]:
         blocks = self._inner.blocks() if isinstance(self._inner, PhraseEncoder) else []
         if len(blocks) < 2 or not all(block.fingerprint for block in blocks):
             return [self]
-        if (total := sum(block.dim for block in blocks)) != self.dim:
-            raise EncoderError(
-                f"the blocks of {self._name} are {total} wide together, but its dim is {self.dim}"
-            )
+        if not _close(torch.cat([checked_vectors(block, sample, spans) for block in blocks], 1), vectors):
+            raise EncoderError(f"the blocks of {self._name}, side by side, are not what its encode gives")
         return blocks
 
-    def _observed(self, sample: Sentences) -> list[Any]:
-        state = _state(self._inner)
-        vectors = self.encode(sample, [[(0, min(2, len(words))), (0, len(words))] for words in sample])
-        source = getattr(sys.modules.get(type(self._inner).__module__), "__file__", None)
-        code = file_digest(Path(source)) if source and os.path.isfile(source) else None
-        return [vectors.tolist(), code, state]
 
-
-def _state(value: Any, depth: int = 4) -> Any:
-    """The plain values and arrays that `value` holds, as something to hash.
-
-    This catches a change to weights that the sample's words do not reach.
-    """
-    if isinstance(value, Tensor) and value.layout == torch.strided and not value.is_meta:
-        value = value.detach().cpu().flatten().contiguous().view(torch.uint8).numpy()
-    if isinstance(value, np.ndarray) and value.dtype != object:
-        return hashlib.sha256(value.tobytes()).hexdigest()
-    if isinstance(value, (str, int, float)):
-        return value
-    if not depth or inspect.isroutine(value) or inspect.ismodule(value) or inspect.isclass(value):
-        return None
-    if isinstance(value, (list, tuple)):
-        return [_state(item, depth - 1) for item in value]
-    items = value if isinstance(value, dict) else getattr(value, "__dict__", {})
-    weights = value.state_dict() if isinstance(value, torch.nn.Module) else {}
-    return {
-        key: _state(item, depth - 1) for key, item in {**items, **weights}.items() if isinstance(key, str)
-    }
+def _close(some: Tensor, other: Tensor) -> bool:
+    return some.shape == other.shape and bool((some - other).abs().max() <= 1e-3 * some.abs().max())
 
 
 @contextmanager

@@ -67,24 +67,24 @@ class Store:
     def records(self) -> list[Record]:
         """Every row's record, in a fixed order.
 
-        Where a dataset changed under the same name, records of its earlier content are shown as not run, so
-        no table mixes the two. Their files stay.
+        Where a dataset or a model changed under the same name, records of its earlier content are shown as
+        not run, so no table mixes the two. Their files stay.
         """
         found = {record.row: record for _, planned in self._plans() for record in planned}
         stored = filter(None, map(_read, (self.out / "records").glob("*.json")))
         found.update({record.row: record for record in stored})
-        current = _latest_hashes(found.values())
-        outdated = NOT_RUN + "the data has changed since; run it again"
-        return [
-            replace(record, status=outdated, scores={}, details={})
-            if record.ok and record.provenance.get("data_hash") != current[row.dataset]
-            else record
-            for row, record in sorted(found.items())
-        ]
+        by_age = sorted(found.values(), key=lambda record: record.provenance.get("created", ""))
+        latest = {name: content for record in by_age for name, content in _rests_on(record).items()}
+        for row, record in found.items():
+            if changed := [name[0] for name, content in _rests_on(record).items() if content != latest[name]]:
+                status = f"{NOT_RUN}the {changed[0]} has changed since; run it again"
+                found[row] = replace(record, status=status, scores={}, details={})
+        return [found[row] for row in sorted(found)]
 
-    def is_current(self, record: Record) -> bool:
-        """Whether the latest result for this record's dataset is of the same content."""
-        return _latest_hashes(self.records())[record.row.dataset] == record.provenance["data_hash"]
+    def outdated(self, records: Iterable[Record]) -> list[Record]:
+        """Those of these results that `records()` shows as not run."""
+        shown = {record.row for record in self.records() if record.ok}
+        return [record for record in records if record.ok and record.row not in shown]
 
     def predictions_path(self, row: Row) -> Path:
         """The NumPy archive with the per-span predictions of `row`."""
@@ -98,9 +98,15 @@ class Store:
         return [(path, [_record(item) for item in (_load(path) or {}).get("records", [])]) for path in paths]
 
 
-def _latest_hashes(records: Iterable[Record]) -> dict[str, str | None]:
-    by_age = sorted(records, key=lambda record: record.provenance.get("created", ""))
-    return {record.row.dataset: record.provenance.get("data_hash") for record in by_age if record.ok}
+def _rests_on(record: Record) -> dict[tuple[str, ...], str | None]:
+    """The named things behind a result, each with a hash of what it held."""
+    if not record.ok:
+        return {}
+    row, provenance = record.row, record.provenance
+    return {
+        ("data", row.dataset): provenance.get("data_hash"),
+        ("model", row.dataset, row.encoder, row.model): provenance.get("about", {}).get("revision"),
+    }
 
 
 def _stem(row: Row) -> str:

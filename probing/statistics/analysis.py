@@ -113,6 +113,8 @@ class Analysis:
             return Entry(_without_scores(where, records[0], records[0].status))
         by_variant = {variant(record.row): record for record in records}
         own = self._finished(_dev_setup(where), name)
+        if not own and where.trees == "induced":  # Such a row does not say how dev was binarized.
+            own = self._finished(replace(_dev_setup(where), binarize="left"), name)
         swept = self._finished(sweep_setup(where.method, where.dataset), name)
         if not own and not swept:
             if len(scored) == 1:
@@ -143,7 +145,6 @@ def _without_scores(where: Row, member: Record, status: str) -> Record:
 
 
 def _same_vectors(record: Record, other: Record) -> bool:
-    """False where a checkpoint was replaced and only one of the two was run again."""
-    return (
-        record.ok and other.ok and record.provenance.get("fingerprint") == other.provenance.get("fingerprint")
-    )
+    """False where only one of the two was run again, with another checkpoint, seed or precision."""
+    same = ("fingerprint", "seed", "precision")
+    return record.ok and other.ok and all(record.provenance.get(k) == other.provenance.get(k) for k in same)

@@ -27,12 +27,12 @@ def setup(row: Row) -> Row:
     return replace(row, encoder="", model="", subwords="", pool="", layer="", replicate=0)
 
 
-def sweep_setup(method: str, dataset: str, clusters: int = 25, binarize: str = "right") -> Row:
+def sweep_setup(method: str, dataset: str) -> Row:
     """The setup in which all variants are tried."""
     if method == "probe":
         return Row(method, dataset, "", task="label", probe="linear")
     dev = Row(method, dataset, "", setting="full", trees="gold", split="dev")
-    return replace(dev, clusters=clusters, binarize=binarize, assign="kmeans")
+    return replace(dev, clusters=25, binarize="right", assign="kmeans")
 
 
 def dev_score(record: Record) -> float:
@@ -45,17 +45,10 @@ def best_on_dev(records: Iterable[Record]) -> Record:
     return min(records, key=lambda record: (-dev_score(record), record.dim or 0, record.row))
 
 
-def chosen(
-    records: Iterable[Record], method: str, dataset: str, *, clusters: int = 25, binarize: str = "right"
-) -> dict[Family, Record]:
-    """For each family, the record of its best variant in `sweep_setup`.
-
-    Controls are families too. The bounds are not, and a family with no finished dev record is left out.
-    """
-    wanted = sweep_setup(method, dataset, clusters, binarize)
+def best_of_families(records: Iterable[Record]) -> dict[Family, Record]:
+    """Each family's best on dev, among records of one setup. The bounds are no family."""
     tried = defaultdict(list)
     for record in records:
-        row = record.row
-        if record.ok and row.replicate == 0 and row.encoder not in BOUNDS and setup(row) == wanted:
-            tried[family(row)].append(record)
-    return {name: best_on_dev(tried[name]) for name in sorted(tried)}
+        if record.ok and record.row.encoder not in BOUNDS:
+            tried[family(record.row)].append(record)
+    return {name: best_on_dev(own) for name, own in tried.items()}

@@ -8,8 +8,8 @@ from dataclasses import replace
 from baselines.catalogue import Variant
 from baselines.errors import Inapplicable, Unavailable, UserError
 from probing.encoders.checks import EncoderError
-from probing.records.schema import BOUNDS, Record
-from probing.statistics.selection import best_on_dev, family
+from probing.records.schema import Record
+from probing.statistics.selection import best_of_families
 from probing.sweep.rows import TREES, Rows, variant_of
 from probing.sweep.runner import Sweep
 
@@ -21,9 +21,7 @@ HELD_OUT = ("test", "all")
 
 def best_variants(records: Iterable[Record]) -> list[Variant]:
     """Each family's best on dev, among probes or among clusterings of dev."""
-    done = [record for record in records if record.ok and record.row.encoder not in BOUNDS]
-    families = dict.fromkeys(family(record.row) for record in done)
-    return [variant_of(best_on_dev(r for r in done if family(r.row) == name).row) for name in families]
+    return [variant_of(record.row) for record in best_of_families(records).values()]
 
 
 def check_runnable(sweep: Sweep, rows: Rows, variants: Sequence[Variant], method: str) -> None:

@@ -6,6 +6,7 @@ import errno
 import logging
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -75,7 +76,7 @@ class Sweep:
         self.dataset, self.registry, self.store = dataset, registry, store
         self.problems: dict[Row, Exception] = {}
         self.computed = self.reused = 0
-        source = VectorSource(registry.runtime)
+        source = VectorSource(registry.runtime, afresh=force)
         self._context = Context(dataset, source, registry.seed, vector_memory(source, max_memory))
         self._provenance = run_provenance(
             dataset, registry.runtime, source.device.type, registry.seed, command
@@ -87,7 +88,9 @@ class Sweep:
     def run(self, rows: Sequence[Row], label: str = "variants") -> list[Record]:
         """Each row's record, computed where it is not stored."""
         rows = list(dict.fromkeys(rows))
+        before = self.reused
         jobs = self._pending([row for row in rows if row not in self._seen])
+        reused = self.reused > before
         batches = self._batches(jobs)
         self._check_disk(batches)
         self.announce([job.row for job in jobs])
@@ -99,10 +102,9 @@ class Sweep:
                 bar.update(sum(map(_cost, batch)))
         self.store.tidy_plans()
         records = [self._seen[row] for row in rows]
-        found = next((record for record in records if record.ok), None)
-        if found and not jobs and not self.store.is_current(found):
-            # The corpus was edited and then put back: a new date makes this content the current one again.
-            self.store.put(replace(found, provenance=stamped(found.provenance, None, None)))
+        # Data or weights that were changed and then put back: a new date makes their records current again.
+        for record in self.store.outdated(records) if reused else []:
+            self.store.put(replace(record, provenance=stamped(record.provenance, None, None)))
         return records
 
     def stored(self, row: Row) -> Record | None:
@@ -121,8 +123,9 @@ class Sweep:
     def expect_spans(self, rows: Sequence[Row]) -> None:
         """Say that the spans of these rows will be needed, so that DIORA reads each sentence once for all."""
         for settings in dict.fromkeys(map(settings_of, rows)):
-            for spans in self._experiment(settings, None).span_sets():
-                self._context.source.expect(spans)
+            with suppress(Inapplicable):
+                for spans in self._experiment(settings, None).span_sets():
+                    self._context.source.expect(spans)
 
     def encode(self, rows: Sequence[Row]) -> None:
         """Only fill the cache with the hidden states that these rows lack."""
@@ -188,6 +191,12 @@ class Sweep:
         batches: list[_Batch] = []
         for (settings, _), own in alike.items():
             experiment = self._experiment(settings, own[0].parser)
+            try:
+                experiment.span_sets()
+            except Inapplicable as error:
+                for job in own:
+                    self._give_up(job, error)
+                continue
             batches += [(experiment, [job]) for job in own if job.encoder is None]
             own = [job for job in own if job.encoder is not None]
             groups = pack(_encoders(own), experiment.block_bytes, self._context.memory)
@@ -253,11 +262,16 @@ class Sweep:
         self.problems[job.row] = error
         record = self._not_run(job, error)
         earlier = self.store.get(job.row)
-        # A result from a machine that had the weights is worth more than the news that this one has not.
+        # A result from a machine that had the weights is worth more than the news that this one has not,
+        # and so is a result of this very job.
         absent = isinstance(error, Unavailable) and not isinstance(error, Inapplicable)
-        if absent and earlier and earlier.ok and earlier.provenance["data_hash"] == self.dataset.fingerprint:
-            log.debug("keeping the stored result of %s", variant_of(job.row))
-        elif not earlier or (earlier.status, earlier.key) != (record.status, record.key):
+        if earlier and earlier.ok:
+            keep = earlier.key == job.key or (
+                absent and earlier.provenance["data_hash"] == self.dataset.fingerprint
+            )
+        else:
+            keep = earlier is not None and (earlier.status, earlier.key) == (record.status, record.key)
+        if not keep:
             self.store.put(record)
         self._seen[job.row] = record
 

@@ -21,9 +21,15 @@ _Located = tuple[int, ...]  # sentence, start, end
 
 
 class VectorSource:
-    """The one way from an encoder to vectors on the run's device."""
+    """The one way from an encoder to vectors on the run's device.
 
-    def __init__(self, runtime: Runtime) -> None:
+    Args:
+        afresh: discard the vectors and trees that earlier runs kept, as each is first asked for.
+    """
+
+    def __init__(self, runtime: Runtime, afresh: bool = False) -> None:
+        self._afresh = afresh
+        self._discarded: set[Path] = set()
         self.device = resolve_device(runtime.device)
         self.cache = cache_root(runtime.cache_dir)
         self._precision = runtime.precision
@@ -65,7 +71,11 @@ class VectorSource:
     def path(self, encoder: PhraseEncoder, chunk: SpanSet, kind: str) -> Path:
         """Where `vectors` or `trees` of this encoder on this text are kept."""
         owner = digest(encoder.fingerprint, self._precision)
-        return self.cache / kind / owner / f"{chunk.text_key}.safetensors"
+        path = self.cache / kind / owner / f"{chunk.text_key}.safetensors"
+        if self._afresh and path not in self._discarded:
+            self._discarded.add(path)
+            path.unlink(missing_ok=True)
+        return path
 
 
 def _located(chunk: SpanSet) -> list[_Located]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from probing.records.schema import NOT_RUN, OK, Record, Row
 from probing.records.store import Store
-from probing.statistics.selection import chosen
+from probing.statistics.selection import best_of_families, setup, sweep_setup
 
 BERT = "google-bert/bert-base-uncased"
 LABELS = ["NP", "VP", "PP", "S", "SBAR", "ADJP", "QP", "ADVP"]
@@ -49,9 +49,9 @@ def _provenance(row):
         "data_hash": "0123abcd",
         "data_sizes": {"train": 200, "dev": 30, "test": 60},
         "data_split": "by file",
-        "fingerprint": f"{row.encoder}-{row.subwords}-{row.pool}-{row.layer}-{row.projection}",
+        "fingerprint": f"{row.encoder}-{row.subwords}-{row.pool}-{row.layer}",
         "about": DIORA if row.encoder.startswith("diora") and row.model == "shipped" else {},
-        "seed": row.replicate,
+        "seed": 0,
         "device": "cpu",
         "precision": "float32",
     }
@@ -150,7 +150,11 @@ def comparison(dataset="toy", labels=LABELS, depth=3, pools=POOLS[2:4], sentence
         records.append(Record(make("elmo-ci", "original", dataset, pool="max"), "", NO_WEIGHTS))
     for task in ("label", "detect", "control"):
         records.append(evaluate(probe_row("majority", "", dataset, task=task)))
-    for record in chosen(records, "probe", dataset).values():
+
+    def chosen(method):
+        return best_of_families(r for r in records if setup(r.row) == sweep_setup(method, dataset)).values()
+
+    for record in chosen("probe"):
         records += [evaluate(replace(record.row, replicate=seed)) for seed in range(1, 5)]
         records.append(evaluate(replace(record.row, projection="pca-140"), -4))
         records += [evaluate(replace(record.row, probe=name), 1) for name in ("mlp", "mdl")]
@@ -158,7 +162,7 @@ def comparison(dataset="toy", labels=LABELS, depth=3, pools=POOLS[2:4], sentence
         records += [
             evaluate(replace(record.row, task="control", probe=name), -30) for name in ("linear", "mlp")
         ]
-    rows = [record.row for record in chosen(records, "cluster", dataset).values()]
+    rows = [record.row for record in chosen("cluster")]
     rows += [replace(row, projection="pca-140") for row in rows if row.encoder in ("bert", "diora")]
     bounds = [cluster_row(name, "", dataset, clusters=0, assign="") for name in ("upper-bound", "majority")]
     records += map(evaluate, bounds)

@@ -4,7 +4,7 @@ import pytest
 
 from probing.records.schema import NOT_RUN, Record
 from probing.statistics.analysis import Analysis
-from probing.statistics.selection import chosen, setup
+from probing.statistics.selection import best_of_families, setup
 from tests.report.synthetic import BERT, NO_WEIGHTS, cluster_row, clustering, probe, probe_row
 
 FAMILY = ("bert", BERT)
@@ -26,12 +26,13 @@ def test_the_choice_is_made_on_dev_in_the_main_sweep_alone():
         probe(probe_row("majority", ""), 40),
         Record(probe_row("elmo", "original"), "", NO_WEIGHTS),
     ]
-    assert chosen([*decoys, winner], "probe", "toy") == {FAMILY: winner}
+    assert entry([*decoys, winner], winner.row).record == winner
+    assert best_of_families([decoys[0], *decoys[-2:], winner]) == {FAMILY: winner}
 
 
 def test_ties_go_to_the_narrower_vector_whatever_the_order():
     records = [probe(probe_row(layer=layer), 80, dim=dim) for layer, dim in [("1", 9), ("2", 4), ("3", 4)]]
-    assert chosen(records, "probe", "toy") == chosen(records[::-1], "probe", "toy") == {FAMILY: records[1]}
+    assert best_of_families(records) == best_of_families(records[::-1]) == {FAMILY: records[1]}
 
 
 def test_clusterings_are_chosen_for_their_own_k_and_model():
@@ -41,8 +42,14 @@ def test_clusterings_are_chosen_for_their_own_k_and_model():
     )
     other_model = clustering(cluster_row(model="gpt2", layer="3"), 20)
     records = [usual, other_k, other_model, clustering(cluster_row(layer="2", split="test"), 90)]
-    assert chosen(records, "cluster", "toy") == {FAMILY: usual, ("bert", "gpt2"): other_model}
-    assert chosen(records, "cluster", "toy", clusters=9) == {FAMILY: other_k}
+    for record in (usual, other_model, other_k):
+        assert entry(records, record.row).record == record
+
+
+def test_induced_trees_follow_a_choice_made_with_left_binarization():
+    dev = [clustering(cluster_row(layer=n, binarize="left"), f1) for n, f1 in [("1", 60), ("2", 30)]]
+    test = clustering(cluster_row(layer="1", split="test", trees="induced", binarize=""), 20)
+    assert entry([*dev, test], test.row).variants_tried == 2
 
 
 def test_a_whole_grid_on_test_is_still_chosen_on_dev():

@@ -3,6 +3,7 @@ import json
 import os
 import shutil
 import socket
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -10,6 +11,7 @@ import torch
 
 from baselines.runtime import tensor_files
 from probing import evaluate
+from probing.corpora import Dataset
 from probing.methods.probes.experiment import ProbeExperiment
 from tests.conftest import TREEBANK
 from tests.tiny_models import Edges, write_random_bert
@@ -191,3 +193,57 @@ def test_a_record_from_a_newer_release_is_refused(run, tmp_path):
     path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 2}))
     status, _, err = run("--encoder", "span-length")
     assert status == 2 and "newer phrase-probe" in err
+
+
+def test_rows_of_replaced_weights_are_not_mixed_with_new_ones(run, table, tmp_path):
+    def statuses(seed, *layers):
+        run(*ONE_ROW[:-1], *layers, "--model", write_random_bert(tmp_path / "model", seed))
+        return table().query("encoder == 'bert'").status.tolist()
+
+    statuses(1, "1", "2")
+    changed = "not run: the model has changed since; run it again"
+    assert statuses(2, "1") == ["ok", changed]
+    assert statuses(1, "2") == [changed, "ok"]
+
+
+def test_force_reaches_cached_vectors_and_a_passing_failure_costs_no_result(treebank, tmp_path):
+    class Fickle(Edges):
+        fingerprint = "never changed"
+
+        def __init__(self, factor):
+            self.factor = factor
+
+        def encode(self, sentences, spans):
+            return super().encode(sentences, spans) * (self.factor if len(sentences) > 20 else 1)
+
+    def accuracy(factor, **options):
+        return evaluate(Fickle(factor), treebank, out=tmp_path, **options).test_accuracy[0]
+
+    assert accuracy(1) == accuracy(0) > (blank := accuracy(0, force=True))
+    with pytest.raises(ValueError, match="NaN"):
+        accuracy(torch.nan, force=True)
+    assert accuracy(torch.nan) == blank
+
+
+def test_dropout_is_switched_off(treebank):
+    class Dropping(Edges, torch.nn.Module):
+        def encode(self, sentences, spans):
+            return torch.dropout(super().encode(sentences, spans), 0.9, self.training)
+
+    assert evaluate(Dropping(), treebank).test_accuracy[0] == evaluate(Edges(), treebank).test_accuracy[0]
+
+
+def test_trees_that_are_none_are_refused(treebank):
+    class Crossing(Edges):
+        def trees(self, sentences):
+            return [[(i, i + 2) for i in range(len(words) - 1)] for words in sentences]
+
+    with pytest.raises(ValueError, match="brackets of a binary tree"):
+        evaluate(Crossing(), treebank, method="cluster", trees="induced")
+
+
+def test_max10_is_not_run_without_tags(treebank):
+    splits = [treebank.train, treebank.dev, treebank.test]
+    bare = Dataset("bare", *(tuple(replace(s, tags=("",) * len(s.words)) for s in own) for own in splits))
+    frame = evaluate(Edges(), bare, method="cluster")
+    assert ((frame.status == "ok") == (frame.setting == "full")).all() and frame.unlabelled_f1.isna().all()

@@ -36,6 +36,7 @@ def test_list(command, args, count):
         (("--encoder", "bert", "--layer", "13"), "1 to 12"),
         (("--encoder", "bert", "elmo", "--layer", "7"), "0 to 2, all"),
         (("--encoder", "diora", "--pool", "max"), "no choice of pool"),
+        (("--encoder", "bert", "--layer", ","), "no layer ,"),
         (("--shard", "0/2"), "from 1 to N"),
         (("--trees", "gold"), "goes with --method cluster"),
         (("--max-memory", "lots"), "not a size"),

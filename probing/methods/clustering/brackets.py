@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from baselines.encoder import Span
+from baselines.errors import Inapplicable
 from probing.corpora.types import SPLITS, Dataset, Sentence
 from probing.vectors.spans import SpanSet
 
@@ -20,8 +21,15 @@ def sentences_of(dataset: Dataset, setting: str, split: str) -> list[Sentence]:
     sentences = [s for name in (SPLITS if split == "all" else [split]) for s in getattr(dataset, name)]
     if setting == "full":
         return sentences
+    if not has_tags(sentences):
+        raise Inapplicable("max10 finds punctuation by its tags, and this corpus has no tags")
     stripped = (sentence.without_tags(dataset.punctuation) for sentence in sentences)
     return [sentence for sentence in stripped if 1 <= len(sentence.words) <= MAX10_WORDS]
+
+
+def has_tags(sentences: Sequence[Sentence]) -> bool:
+    """Whether punctuation can be told from words."""
+    return any(any(sentence.tags) for sentence in sentences)
 
 
 class Brackets:

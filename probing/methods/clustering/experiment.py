@@ -15,7 +15,7 @@ from baselines.errors import Inapplicable
 from baselines.runtime.matmul import linear
 from baselines.runtime.progress import progress
 from probing.corpora.types import Sentence
-from probing.methods.clustering.brackets import NO_LABEL, Brackets, sentences_of
+from probing.methods.clustering.brackets import NO_LABEL, Brackets, has_tags, sentences_of
 from probing.methods.clustering.describe import describe_clusters
 from probing.methods.clustering.kernels import GramKernel, Kernel, VectorKernel, gram_matrix
 from probing.methods.clustering.kmeans import kmeans, memberships
@@ -158,6 +158,8 @@ class ClusterExperiment:
     @cached_property
     def _tree_scores(self) -> dict[str, float]:
         brackets, punctuation = self._brackets, self._context.dataset.punctuation
+        if not has_tags(brackets.sentences):
+            return {}
         return {"unlabelled_f1": unlabelled_f1(brackets.sentences, brackets.spans.spans, punctuation)}
 
     @cached_property

@@ -27,9 +27,10 @@ def induced_trees(sentences: Sequence[Sentence], parser: Any, source: VectorSour
     for chunk in SpanSet.over(sentences, [[] for _ in sentences]).chunks:
         path = source.path(parser, chunk, "trees")
         if (kept := read_tensors(path, ["brackets"])) is None:
-            parsed = [sorted(tree) for tree in parser.trees(chunk.sentences)]
-            if [len(set(tree)) for tree in parsed] != [len(words) - 1 for words in chunk.sentences]:
-                raise EncoderError(f"{type(parser).__name__}.trees must give n-1 brackets for n words")
+            parsed = [sorted((i, j) for i, j in tree) for tree in parser.trees(chunk.sentences)]
+            lengths = [len(words) for words in chunk.sentences]
+            if len(parsed) != len(lengths) or not all(map(_is_binary_tree, parsed, lengths)):
+                raise EncoderError("trees() must give, for n words, the n-1 brackets of a binary tree")
             kept = {"brackets": torch.from_numpy(SpanSet(chunk.sentences, parsed).index)}
             write_tensors(path, kept)
         own: list[list[Span]] = [[] for _ in chunk.sentences]
@@ -37,3 +38,15 @@ def induced_trees(sentences: Sequence[Sentence], parser: Any, source: VectorSour
             own[number].append((start, end))
         trees += own
     return trees
+
+
+def _is_binary_tree(tree: Sequence[Span], words: int) -> bool:
+    """n-1 distinct spans of two or more words, none crossing another, can only be a binary tree."""
+    open_ends = [words]
+    for start, end in sorted(tree, key=lambda span: (span[0], -span[1])):
+        while len(open_ends) > 1 and open_ends[-1] <= start:
+            open_ends.pop()
+        if start < 0 or not start + 2 <= end <= open_ends[-1]:
+            return False
+        open_ends.append(end)
+    return len(tree) == len(set(tree)) == words - 1

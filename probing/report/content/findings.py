@@ -113,19 +113,20 @@ def mixed_weights(data: Dataset) -> list[str]:
     fingerprints = defaultdict(set)
     for record in data.records:
         if record.ok and record.row.encoder not in BOUNDS:
-            # A projection is part of the fingerprint.
-            vectors = (*variant(record.row), record.row.projection)
-            fingerprints[data.names(record.row), vectors].add(record.provenance.get("fingerprint"))
+            fingerprints[data.names(record.row), variant(record.row)].add(
+                record.provenance.get("fingerprint")
+            )
     mixed = list(dict.fromkeys(name for (name, _), found in fingerprints.items() if len(found) > 1))
     warnings = [
         f"The rows of {name} come from different weights or settings; run them all again." for name in mixed
     ]
+    for task in ("detect", "control"):
+        if len({r.provenance.get("seed") for r in data.records if r.ok and r.row.task == task}) > 1:
+            warnings.append(f"The {task} rows differ in --seed, and so in their examples; run them with one.")
     borrowed = {
         record.provenance["parser"]
         for record in data.records
-        if record.ok
-        and record.row.projection == "none"
-        and record.provenance.get("parser") not in (None, record.provenance.get("fingerprint"))
+        if record.ok and record.provenance.get("parser") not in (None, record.provenance.get("fingerprint"))
     }
     lenders = {r.provenance.get("fingerprint") for r in data.records if r.ok and r.row.encoder == "diora"}
     if len(borrowed) > 1 or (lenders and borrowed - lenders):
