@@ -27,7 +27,7 @@ SHIPPED = Path(__file__).with_name("checkpoints")
 # Each kind, and the shipped checkpoint that it uses.
 KINDS = {"diora": "diora", "diora-cb": "diora-cb", "diora-cb-scores": "diora-cb", "diora-random": "diora"}
 
-_ALGORITHM_VERSION = 1
+_ALGORITHM_VERSION = 2
 
 
 class DioraEncoder(PhraseEncoder):
@@ -42,7 +42,7 @@ class DioraEncoder(PhraseEncoder):
     Args:
         checkpoint: ours or the original's; None is the shipped one for `kind`.
         kind: `diora`; `diora-cb`, which needs a codebook; `diora-cb-scores`, the code scores of the two
-            vectors; or `diora-random`, the checkpoint's architecture untrained.
+            vectors as they enter the codebook; or `diora-random`, the checkpoint's architecture untrained.
         elmo: ELMo's official name or folder, for a checkpoint that was trained on its character CNN.
         seed: of `diora-random`.
         word_vectors: where the checkpoint's word vectors are now, if they have moved.
@@ -109,14 +109,14 @@ class DioraEncoder(PhraseEncoder):
 
     def encode(self, sentences: Sentences, spans: Spans) -> Tensor:
         with arithmetic(self._runtime.precision):
-            cells = self._cells(sentences, spans)
-            return (self._codebook()(cells) if self._kind == "diora-cb-scores" else cells).flatten(1)
+            if self._kind == "diora-cb-scores":
+                return self._code_scores(sentences, spans).flatten(1)
+            return self._cells(sentences, spans).flatten(1)
 
     def codes(self, sentences: Sentences, spans: Spans) -> Tensor:
         """For each span, the code that scores highest on its inside vector: int64 (total spans,)."""
-        codebook = self._codebook()
         with arithmetic(self._runtime.precision):
-            return codebook(self._cells(sentences, spans)[:, 0]).argmax(-1)
+            return self._code_scores(sentences, spans)[:, 0].argmax(-1)
 
     def trees(
         self, sentences: Sentences, decoder: str | None = None, punctuation: str | None = None
@@ -129,7 +129,10 @@ class DioraEncoder(PhraseEncoder):
             trees = iter(corpus.trees(self.model, decoding))
         return [next(trees) if len(words) > 1 else [] for words in sentences]
 
-    def _cells(self, sentences: Sentences, spans: Spans) -> Tensor:
+    def _code_scores(self, sentences: Sentences, spans: Spans) -> Tensor:
+        return self._codebook()(self._cells(sentences, spans, before_codebook=True))
+
+    def _cells(self, sentences: Sentences, spans: Spans, before_codebook: bool = False) -> Tensor:
         """Inside and outside vectors, (total spans, 2, size)."""
         check_spans(sentences, spans)
         needed = [words for words, own in zip(sentences, spans, strict=True) if len(own)]
@@ -140,7 +143,7 @@ class DioraEncoder(PhraseEncoder):
 
         def read(chart: Chart, batch: Sequence[int]) -> Sequence[Tensor]:
             own = [wanted[number] for number in batch]
-            return chart.vectors(own).split([len(some) for some in own])
+            return chart.vectors(own, before_codebook).split([len(some) for some in own])
 
         return torch.cat(Corpus(needed, self._embed).through(self.model, read, outside=True))
 

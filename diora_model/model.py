@@ -11,8 +11,8 @@ from torch.nn import functional
 
 from baselines.errors import UserError
 from diora_model.architecture import Architecture, check_length
+from diora_model.chart.composing import Composer
 from diora_model.chart.filled import Chart, fill_chart
-from diora_model.chart.passes import Composer
 from diora_model.chart.stages import ACTIVATIONS, SHORTEST_NORM, Codes, Dense, Stage, Unit, dot
 
 

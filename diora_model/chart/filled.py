@@ -13,8 +13,9 @@ from torch.autograd.function import once_differentiable
 from baselines.encoder import Sentences, Span
 from baselines.errors import UserError
 from diora_model.architecture import Decoding
+from diora_model.chart.composing import Composer
 from diora_model.chart.layout import cell_index
-from diora_model.chart.passes import Composer, Passes
+from diora_model.chart.passes import Passes
 from diora_model.decoding import decode
 
 
@@ -31,6 +32,7 @@ class Chart:
         outside_cells: (cells, batch, size), or None if the outside pass was left out.
         splits: the local score of every split; for spans of w words, `splits[w - 2]` is
             (w - 1, spans, batch).
+        uncoded: the inside and the outside cells before the codebook. They are kept under `torch.no_grad()`.
     """
 
     lengths: Sequence[int]
@@ -38,6 +40,7 @@ class Chart:
     inside_scores: Tensor
     outside_cells: Tensor | None
     splits: Sequence[Tensor]
+    uncoded: tuple[Tensor, Tensor] | None
 
     @property
     def length(self) -> int:
@@ -60,11 +63,14 @@ class Chart:
         """The outside vector of each word, (batch, words, size)."""
         return self._outside()[: self.length].transpose(0, 1)
 
-    def vectors(self, spans: Sequence[Sequence[Span]]) -> Tensor:
+    def vectors(self, spans: Sequence[Sequence[Span]], before_codebook: bool = False) -> Tensor:
         """The inside and the outside vector of each sentence's spans, (total spans, 2, size)."""
+        tables = self.uncoded if before_codebook else (self.inside_cells, self._outside())
+        if tables is None:
+            raise UserError("cells before the codebook need a codebook, both passes and torch.no_grad()")
         places = [(self._index(*span), row) for row, own in enumerate(spans) for span in own]
         cell, row = torch.tensor(places, dtype=torch.long, device=self.inside_cells.device).view(-1, 2).T
-        return torch.stack([self.inside_cells[cell, row], self._outside()[cell, row]], 1)
+        return torch.stack([table[cell, row] for table in tables], 1)
 
     def trees(
         self, decoder: str = "greedy", punctuation: str = "none", sentences: Sentences | None = None
@@ -102,7 +108,7 @@ def fill_chart(
     passes = Passes(inside, outside, on_device, keep=torch.is_grad_enabled())
     weights = [weight for composer in passes.composers for weight in composer.weights]
     inside_cells, inside_scores, outside_cells = _Differentiable.apply(passes, prior, leaves, root, *weights)
-    return Chart(lengths, inside_cells, inside_scores, outside_cells, passes.splits)
+    return Chart(lengths, inside_cells, inside_scores, outside_cells, passes.splits, passes.uncoded)
 
 
 class _Differentiable(torch.autograd.Function):

@@ -76,7 +76,7 @@ RECIPES = {
         Architecture(size=96, sharpness=8.0, word_norm=10.0, initialisation="scaled"),
         Decoding(punctuation="segments"),
         word_vectors=DEFAULT_TRANSFORMER,
-        steps=4000,
+        steps=2500,
         batch_size=16,
         learning_rate=0.0015,
         split_long=True,
@@ -84,7 +84,7 @@ RECIPES = {
         right_bias=0.3,
         mark_penalty=3.0,
         averaging=0.995,
-        eval_every=500,
+        eval_every=250,
     ),
     "paper": Recipe(),
 }

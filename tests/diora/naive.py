@@ -1,5 +1,6 @@
 """DIORA as its equations read: one sentence, one span and one pair at a time, with autograd."""
 
+from collections import namedtuple
 from functools import cache
 
 import torch
@@ -14,6 +15,13 @@ SIGMA = {
 }
 
 
+Cell = namedtuple("Cell", "vector score uncoded")
+
+
+def given(vector):
+    return Cell(normalize(vector, dim=0), vector.new_zeros(()), normalize(vector, dim=0))
+
+
 class NaiveChart:
     def __init__(self, model, vectors, prior=lambda start, end: 0):
         self.model, self.length, self.prior = model, len(vectors), prior
@@ -25,7 +33,7 @@ class NaiveChart:
         model = self.model
         if end - start == 1:
             leaf = torch.tanh(self.vectors[start] @ model.embed.T @ model.leaf + model.inside.biases[0])
-            return normalize(leaf, dim=0), leaf.new_zeros(())
+            return given(leaf)
         return self._mix(
             model.inside,
             [(self.inside(start, k), self.inside(k, end)) for k in range(start + 1, end)],
@@ -35,7 +43,7 @@ class NaiveChart:
     def _outside(self, start, end):
         model = self.model
         if end - start == self.length:
-            return normalize(model.root, dim=0), model.root.new_zeros(())
+            return given(model.root)
         pairs = [(self.inside(k, start), self.outside(k, end)) for k in range(start)]
         pairs += [(self.inside(end, k), self.outside(start, k)) for k in range(end + 1, self.length + 1)]
         return self._mix(model.outside or model.inside, pairs, self.prior(start, end))
@@ -44,14 +52,21 @@ class NaiveChart:
         return self.model.architecture.sharpness * a @ weights.bilinear @ b
 
     def _mix(self, weights, pairs, prior):
-        scores = torch.stack([self.local(weights, a, b) + s + t for (a, s), (b, t) in pairs])
-        vectors = torch.stack([self._compose(weights, a, b) for (a, _), (b, _) in pairs])
-        return normalize(scores.softmax(0) @ vectors, dim=0, eps=1e-8), scores.softmax(0) @ scores + prior
+        scores = torch.stack([self.local(weights, a, b) + s + t for (a, s, _), (b, t, _) in pairs])
+        plain = [self._compose(weights, a, b) for (a, *_), (b, *_) in pairs]
+        cell, uncoded = (
+            normalize(scores.softmax(0) @ torch.stack(vectors), dim=0, eps=1e-8)
+            for vectors in (list(map(self._code, plain)), plain)
+        )
+        return Cell(cell, scores.softmax(0) @ scores + prior, uncoded)
 
     def _compose(self, weights, a, b):
         x = torch.cat([a, b])
         for weight, bias in zip(weights.weights, weights.biases, strict=True):
             x = torch.relu(x @ weight + bias)
+        return x
+
+    def _code(self, x):
         if (book := self.model.codebook) is not None:
             projected = x if book.projection is None else book.projection @ x
             x = x + book.codes.T @ SIGMA[book.activation](book.codes @ projected)

@@ -8,7 +8,7 @@ import torch
 
 from baselines.errors import UserError
 from diora_model import MAX_WORDS, Architecture, Diora, architecture
-from diora_model.chart import passes, stages
+from diora_model.chart import composing, stages
 from diora_model.chart.layout import cell_spans
 from tests.diora.naive import NaiveChart, all_spans
 
@@ -71,8 +71,19 @@ def test_a_prior_on_spans_enters_both_passes():
     assert_matches_naive(build(), [6, 4], with_prior=True)
 
 
+@pytest.mark.parametrize("activation", ["identity", "tanh"])
+@pytest.mark.parametrize("lengths", [[4, 4], [4, 1, 3]], ids=str)
+def test_cells_before_the_codebook(activation, lengths):
+    model, vectors = build(codes=4, code_activation=activation), torch.randn(len(lengths), 4, 7).double()
+    with torch.no_grad():
+        found = model(vectors, lengths).vectors(list(map(all_spans, lengths)), before_codebook=True)
+        charts = [NaiveChart(model, own[:length]) for own, length in zip(vectors, lengths, strict=True)]
+        cells = [side(*s) for c in charts for s in all_spans(c.length) for side in (c.inside, c.outside)]
+    torch.testing.assert_close(found.flatten(0, 1), torch.stack([cell.uncoded for cell in cells]))
+
+
 def test_levels_cut_into_blocks(monkeypatch):
-    monkeypatch.setattr(passes, "_CPU_BLOCK_BYTES", 700)
+    monkeypatch.setattr(composing, "_CPU_BLOCK_BYTES", 700)
     assert_matches_naive(build(), [7, 6])
 
 

@@ -19,17 +19,19 @@ SENTENCES = [
 SPANS = [[(3, 5), (0, 6), (1, 2)], [(0, 1)], [], [(0, 3), (0, 3)], []]
 
 
-@pytest.fixture(scope="module")
-def cells(trained, glove):
+def naive_cells(checkpoint, glove, field):
     """(spans, 2, size), by the plain recursion."""
-    model, vectors = Diora.load(trained).requires_grad_(False), load_word_vectors(glove, Runtime())
+    model, vectors = Diora.load(checkpoint).requires_grad_(False), load_word_vectors(glove, Runtime())
     charts = [NaiveChart(model, vectors([word.lower() for word in words])) for words in SENTENCES]
     pairs = [
-        (c.inside(*span)[0], c.outside(*span)[0])
-        for c, own in zip(charts, SPANS, strict=True)
-        for span in own
+        (c.inside(*span), c.outside(*span)) for c, own in zip(charts, SPANS, strict=True) for span in own
     ]
-    return torch.stack([torch.stack(pair) for pair in pairs])
+    return torch.stack([torch.stack([getattr(cell, field) for cell in pair]) for pair in pairs])
+
+
+@pytest.fixture(scope="module")
+def cells(trained, glove):
+    return naive_cells(trained, glove, "vector")
 
 
 @pytest.mark.parametrize("share", [0.0, 1.0], ids=["padded", "one length a batch"])
@@ -42,10 +44,10 @@ def test_vectors_come_in_the_order_given_however_they_are_batched(trained, cells
     assert list(map(len, encoder.trees(SENTENCES))) == [5, 0, 1, 6, 0]
 
 
-def test_code_scores_and_codes(trained, cells):
+def test_code_scores_and_codes(trained, glove):
     encoder = DioraEncoder(trained, kind="diora-cb-scores")
     book = encoder.model.codebook
-    scores = cells @ (book.codes @ book.projection).T
+    scores = naive_cells(trained, glove, "uncoded") @ (book.codes @ book.projection).T
     torch.testing.assert_close(encoder.encode(SENTENCES, SPANS), scores.flatten(1))
     assert torch.equal(encoder.codes(SENTENCES, SPANS), scores[:, 0].argmax(1))
 
