@@ -33,7 +33,7 @@ def check_runnable(sweep: Sweep, rows: Rows, variants: Sequence[Variant], method
     causes = []
     for row in replace(rows, width=None).probes(variants)[:-1]:
         try:
-            sweep.encoder(row)
+            sweep.jobs.encoder(row)
         except (Inapplicable, EncoderError):  # These get their rows.
             return
         except Unavailable as error:

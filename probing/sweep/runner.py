@@ -7,14 +7,11 @@ import logging
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 
-from baselines.catalogue import Variant
 from baselines.encoder import PhraseEncoder
-from baselines.errors import Inapplicable, Unavailable, UserError
+from baselines.errors import Inapplicable, Unavailable
 from baselines.runtime.devices import is_out_of_memory
-from baselines.runtime.files import digest
 from baselines.runtime.matmul import arithmetic
 from baselines.runtime.progress import progress
 from probing.corpora.types import Dataset
@@ -23,32 +20,19 @@ from probing.encoders.registry import Registry
 from probing.methods.clustering.experiment import ClusterExperiment
 from probing.methods.experiment import Context, Experiment, Outcome
 from probing.methods.probes.experiment import ProbeExperiment
-from probing.records.schema import BOUNDS, NOT_RUN, OK, Record, Row
+from probing.records.schema import NOT_RUN, Record, Row
 from probing.records.store import Store
 from probing.sweep.budget import cache_growth, check_disk, vector_memory
-from probing.sweep.provenance import run_provenance, stamped
-from probing.sweep.rows import projection_width, settings_of, variant_of
+from probing.sweep.jobs import Job, Jobs
+from probing.sweep.provenance import stamped
+from probing.sweep.rows import settings_of
 from probing.vectors.blocks import Group, pack
-from probing.vectors.projection import Projected
 from probing.vectors.source import VectorSource
-from probing.vectors.spans import SpanSet
-
-# Raise a method's number with any change that moves its results: stored ones are then computed again.
-ALGORITHM_VERSIONS = {"probe": 1, "cluster": 1}
-_SAMPLE_SENTENCES = 8
 
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class _Job:
-    row: Row
-    key: str = ""
-    encoder: PhraseEncoder | None = None
-    parser: PhraseEncoder | None = None
-
-
-_Batch = tuple[Experiment, list[_Job]]
+_Batch = tuple[Experiment, list[Job]]
 
 
 class Sweep:
@@ -78,12 +62,9 @@ class Sweep:
         self.computed = self.reused = 0
         source = VectorSource(registry.runtime, afresh=force)
         self._context = Context(dataset, source, registry.seed, vector_memory(source, max_memory))
-        self._provenance = run_provenance(
-            dataset, registry.runtime, source.device.type, registry.seed, command
-        )
+        self.jobs = Jobs(self._context, registry, command)
         self._force = force
         self._seen: dict[Row, Record] = {}
-        self._projections: dict[tuple[Variant, int], PhraseEncoder] = {}
 
     def run(self, rows: Sequence[Row], label: str = "variants") -> list[Record]:
         """Each row's record, computed where it is not stored."""
@@ -110,9 +91,9 @@ class Sweep:
     def stored(self, row: Row) -> Record | None:
         """The row's record if nothing is left to compute for it, by this run or another."""
         try:
-            key = self._job(row).key
+            key = self.jobs.of(row).key
         except (Unavailable, EncoderError) as error:
-            return self._not_run(_Job(row), error)
+            return self.jobs.not_run(Job(row), error)
         record = self.store.get(row)
         return record if record and record.key == key else None
 
@@ -134,44 +115,11 @@ class Sweep:
         for experiment, batch in batches:
             self._fill(experiment, batch)
 
-    def encoder(self, row: Row) -> PhraseEncoder:
-        """The encoder that a row names, projected if it says so and is wider."""
-        variant, width = variant_of(row), projection_width(row)
-        encoder = self._load(variant)
-        if width is None or encoder.dim <= width:
-            return encoder
-        if (variant, width) not in self._projections:
-            self._projections[variant, width] = Projected(encoder, width, self._train, self._context.source)
-        return self._projections[variant, width]
-
-    def _load(self, variant: Variant) -> PhraseEncoder:
-        return self.registry.load(variant, [list(s.words) for s in self.dataset.train[:_SAMPLE_SENTENCES]])
-
-    @cached_property
-    def _train(self) -> SpanSet:
-        return ProbeExperiment(self._context, Row("probe", "", "", task="label")).span_sets()[0]
-
-    def _job(self, row: Row) -> _Job:
-        encoder = None if row.encoder in BOUNDS else self.encoder(row)
-        parser = None
-        if row.trees == "induced":
-            own = encoder and self._load(variant_of(row))
-            parser = own if hasattr(own, "trees") else self._load(Variant("diora"))
-        key = digest(
-            ALGORITHM_VERSIONS[row.method],
-            vars(row),
-            self.dataset.fingerprint,
-            [model and model.fingerprint for model in (encoder, parser)],
-            self.registry.seed,
-            self.registry.runtime.precision,
-        )
-        return _Job(row, key, encoder, parser)
-
-    def _pending(self, rows: Sequence[Row]) -> list[_Job]:
+    def _pending(self, rows: Sequence[Row]) -> list[Job]:
         jobs, blocked = [], {}
         for row in rows:
             try:
-                job = self._job(row)
+                job = self.jobs.of(row)
             except (Unavailable, EncoderError) as error:
                 blocked[row] = error
                 continue
@@ -181,10 +129,10 @@ class Sweep:
             else:
                 jobs.append(job)
         for row, cause in blocked.items():
-            self._give_up(_Job(row), cause)
+            self._give_up(Job(row), cause)
         return jobs
 
-    def _batches(self, jobs: Sequence[_Job]) -> list[_Batch]:
+    def _batches(self, jobs: Sequence[Job]) -> list[_Batch]:
         alike = defaultdict(list)
         for job in jobs:
             alike[settings_of(job.row), job.parser and job.parser.fingerprint].append(job)
@@ -216,7 +164,7 @@ class Sweep:
             kept = cache_growth(source, [(own, experiment.span_sets()) for experiment, own in work])
             check_disk(source.cache, kept, max(0, held - self._context.memory))
 
-    def _fill(self, experiment: Experiment, batch: Sequence[_Job]) -> None:
+    def _fill(self, experiment: Experiment, batch: Sequence[Job]) -> None:
         """Run the models before any vectors are held, so that the two never need memory at once."""
         storages = {id(storage): storage for encoder in _encoders(batch) if (storage := encoder.storage())}
         chunks = [chunk for spans in experiment.span_sets() for chunk in spans.chunks] if storages else []
@@ -225,7 +173,7 @@ class Sweep:
             for chunk in progress(missing, label="hidden states", unit="chunk"):
                 storage.fill(chunk.sentences)
 
-    def _evaluate(self, experiment: Experiment, batch: Sequence[_Job], memory: int) -> None:
+    def _evaluate(self, experiment: Experiment, batch: Sequence[Job], memory: int) -> None:
         try:
             self._fill(experiment, batch)
             with arithmetic(self.registry.runtime.precision):
@@ -251,16 +199,15 @@ class Sweep:
         else:
             self._give_up(batch[0], failure)
 
-    def _finish(self, job: _Job, outcome: Outcome) -> None:
-        scores = {name: round(value, 6) for name, value in outcome.scores.items()}
-        record = replace(self._record(job, OK), scores=scores, details=outcome.details)
+    def _finish(self, job: Job, outcome: Outcome) -> None:
+        record = self.jobs.finished(job, outcome)
         self.store.put(record, outcome.predictions)
         self._seen[job.row] = record
         self.computed += 1
 
-    def _give_up(self, job: _Job, error: Exception) -> None:
+    def _give_up(self, job: Job, error: Exception) -> None:
         self.problems[job.row] = error
-        record = self._not_run(job, error)
+        record = self.jobs.not_run(job, error)
         earlier = self.store.get(job.row)
         # A result from a machine that had the weights is worth more than the news that this one has not,
         # and so is a result of this very job.
@@ -275,24 +222,10 @@ class Sweep:
             self.store.put(record)
         self._seen[job.row] = record
 
-    def _not_run(self, job: _Job, error: Exception) -> Record:
-        if isinstance(error, Unavailable):
-            reason = error.reason
-        else:
-            reason = f"failed: {'' if isinstance(error, UserError) else type(error).__name__ + ': '}{error}"
-        return self._record(job, NOT_RUN + " ".join(reason.split())[:300])
 
-    def _record(self, job: _Job, status: str) -> Record:
-        unprojected = job.encoder and self._load(variant_of(job.row))
-        provenance = stamped(self._provenance, unprojected, job.parser)
-        return Record(
-            job.row, job.key, status, job.encoder.dim if job.encoder else None, provenance=provenance
-        )
-
-
-def _encoders(jobs: Sequence[_Job]) -> list[PhraseEncoder]:
+def _encoders(jobs: Sequence[Job]) -> list[PhraseEncoder]:
     return [job.encoder for job in jobs if job.encoder is not None]
 
 
-def _cost(job: _Job) -> int:
+def _cost(job: Job) -> int:
     return 1000 + (job.encoder.dim if job.encoder else 0)

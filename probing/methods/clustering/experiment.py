@@ -89,7 +89,7 @@ class ClusterExperiment:
             kernel = VectorKernel(own)
             cluster = kmeans(kernel, k, self._seeds).cluster
             sums = memberships(cluster, k)
-            sizes = torch.bincount(sums.target, minlength=sums.count)[:, None]
+            sizes = torch.bincount(sums.target, minlength=sums.size)[:, None]
             # An empty cluster's centroid is NaN, and is never the nearest.
             centroids = [total / sizes + m.mean for total, m in zip(kernel.vectors(sums), own, strict=True)]
             yield centroids, [self._train_brackets.name_clusters(run, k) for run in cluster.cpu().numpy()]

@@ -19,18 +19,18 @@ _TILE_ROWS = 1024
 
 
 class Sums(NamedTuple):
-    """`count` weighted sums of points: sum `target[i]` has `weight[i]` times point `point[i]`."""
+    """`size` weighted sums of points: sum `target[i]` has `weight[i]` times point `point[i]`."""
 
     point: Tensor
     weight: Tensor
     target: Tensor
-    count: int
+    size: int
 
     def of(self, rows: Tensor, start: int = 0) -> Tensor:
-        """(count, width): the sums over `rows`, which are those of the points from `start` on."""
+        """(size, width): the sums over `rows`, which are those of the points from `start` on."""
         (inside,) = ((self.point >= start) & (self.point < start + len(rows))).nonzero(as_tuple=True)
         target, order = self.target[inside].sort(stable=True)
-        offsets = torch.searchsorted(target, torch.arange(self.count, device=rows.device))
+        offsets = torch.searchsorted(target, torch.arange(self.size, device=rows.device))
         picked = inside[order]
         weights = self.weight[picked]
         return embedding_bag(
@@ -44,7 +44,7 @@ class Kernel(Protocol):
     norms: Tensor  # (n,), squared
 
     def products(self, sums: Sums) -> Tensor:
-        """(sums.count, n): each sum's inner product with each point."""
+        """(sums.size, n): each sum's inner product with each point."""
 
 
 class GramKernel:
@@ -67,15 +67,15 @@ class VectorKernel:
         self.norms = torch.stack(norms).sum(0)
 
     def vectors(self, sums: Sums) -> list[Tensor]:
-        """The sums themselves: (sums.count, width) for each block."""
-        totals = [self.norms.new_zeros(sums.count, matrix.dim) for matrix in self._matrices]
+        """The sums themselves: (sums.size, width) for each block."""
+        totals = [self.norms.new_zeros(sums.size, matrix.dim) for matrix in self._matrices]
         for matrix, total in zip(self._matrices, totals, strict=True):
             for start, page in matrix.pages():
                 total += sums.of(page, start)
         return totals
 
     def products(self, sums: Sums) -> Tensor:
-        products = self.norms.new_zeros(len(self.norms), sums.count)
+        products = self.norms.new_zeros(len(self.norms), sums.size)
         for matrix, vectors in zip(self._matrices, self.vectors(sums), strict=True):
             for start, page in matrix.pages():
                 products[start : start + len(page)] += linear(page, vectors)

@@ -1,0 +1,99 @@
+"""What a row stands for in one run: its encoder, the key that it is stored under, and its record."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from baselines.catalogue import Variant
+from baselines.encoder import PhraseEncoder
+from baselines.errors import Unavailable, UserError
+from baselines.runtime.files import digest
+from probing.encoders.registry import Registry
+from probing.methods.experiment import Context, Outcome
+from probing.methods.probes.experiment import ProbeExperiment
+from probing.records.schema import BOUNDS, NOT_RUN, OK, Provenance, Record, Row
+from probing.sweep.provenance import run_provenance, stamped
+from probing.sweep.rows import projection_width, variant_of
+from probing.vectors.projection import Projected
+from probing.vectors.spans import SpanSet
+
+# Raise a method's number with any change that moves its results: stored ones are then computed again.
+ALGORITHM_VERSIONS = {"probe": 1, "cluster": 1}
+_SAMPLE_SENTENCES = 8
+_LONGEST_REASON = 300
+
+
+@dataclass(frozen=True)
+class Job:
+    """A row to fill. A bound has no encoder, and only induced trees have a parser."""
+
+    row: Row
+    key: str = ""
+    encoder: PhraseEncoder | None = None
+    parser: PhraseEncoder | None = None
+
+
+class Jobs:
+    """Makes the jobs of one run, and their records."""
+
+    def __init__(self, context: Context, registry: Registry, command: str) -> None:
+        self._context, self._registry = context, registry
+        device = context.source.device.type
+        self._shared = run_provenance(context.dataset, registry.runtime, device, registry.seed, command)
+        self._projections: dict[tuple[Variant, int], PhraseEncoder] = {}
+
+    def of(self, row: Row) -> Job:
+        """The row's job. It raises what loading its encoder or parser raises."""
+        encoder = None if row.encoder in BOUNDS else self.encoder(row)
+        parser = None
+        if row.trees == "induced":
+            own = encoder and self._load(variant_of(row))
+            parser = own if hasattr(own, "trees") else self._load(Variant("diora"))
+        key = digest(
+            ALGORITHM_VERSIONS[row.method],
+            vars(row),
+            self._context.dataset.fingerprint,
+            [model and model.fingerprint for model in (encoder, parser)],
+            self._registry.seed,
+            self._registry.runtime.precision,
+        )
+        return Job(row, key, encoder, parser)
+
+    def encoder(self, row: Row) -> PhraseEncoder:
+        """The encoder that a row names, projected if it says so and is wider."""
+        variant, width = variant_of(row), projection_width(row)
+        encoder = self._load(variant)
+        if width is None or encoder.dim <= width:
+            return encoder
+        if (variant, width) not in self._projections:
+            self._projections[variant, width] = Projected(encoder, width, self._train, self._context.source)
+        return self._projections[variant, width]
+
+    def finished(self, job: Job, outcome: Outcome) -> Record:
+        """The record of a result."""
+        scores = {name: round(value, 6) for name, value in outcome.scores.items()}
+        dim = job.encoder.dim if job.encoder else None
+        return Record(job.row, job.key, OK, dim, scores, outcome.details, self._provenance(job))
+
+    def not_run(self, job: Job, error: Exception) -> Record:
+        """The record of a job that `error` stopped."""
+        if isinstance(error, Unavailable):
+            reason = error.reason
+        else:
+            reason = f"failed: {'' if isinstance(error, UserError) else type(error).__name__ + ': '}{error}"
+        status = NOT_RUN + " ".join(reason.split())[:_LONGEST_REASON]
+        dim = job.encoder.dim if job.encoder else None
+        return Record(job.row, job.key, status, dim, provenance=self._provenance(job))
+
+    def _provenance(self, job: Job) -> Provenance:
+        unprojected = job.encoder and self._load(variant_of(job.row))
+        return stamped(self._shared, unprojected, job.parser)
+
+    def _load(self, variant: Variant) -> PhraseEncoder:
+        sample = [list(sentence.words) for sentence in self._context.dataset.train[:_SAMPLE_SENTENCES]]
+        return self._registry.load(variant, sample)
+
+    @cached_property
+    def _train(self) -> SpanSet:
+        return ProbeExperiment(self._context, Row("probe", "", "", task="label")).span_sets()[0]
