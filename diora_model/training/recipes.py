@@ -76,7 +76,7 @@ RECIPES = {
         Architecture(size=96, sharpness=8.0, word_norm=10.0, initialisation="scaled"),
         Decoding(punctuation="segments"),
         word_vectors=DEFAULT_TRANSFORMER,
-        steps=2500,
+        steps=1500,
         batch_size=16,
         learning_rate=0.0015,
         split_long=True,
