@@ -65,7 +65,7 @@ def run(args: argparse.Namespace) -> None:
     span_sets = [split.spans for split in splits.values()]
     rows = sum(map(len, span_sets))
 
-    encoder = registry.load(variant, [list(sentence.words) for sentence in dataset.train[:8]])
+    encoder = registry.load(variant, dataset)
     source = VectorSource(runtime)
     out.mkdir(parents=True, exist_ok=True)
     if (size := 4 * rows * encoder.dim) > (free := shutil.disk_usage(out).free):

@@ -10,7 +10,7 @@ from statistics import fmean, stdev
 from baselines.runtime.files import write_atomically
 from probing.ablations.scoring import Result
 from probing.records.schema import BOUNDS
-from probing.report.csv_rows import csv_text
+from probing.report.csv_files import csv_text
 from probing.report.figures.drawing import draw
 from probing.report.figures.plots import Curves, Line, Lines
 from probing.report.table import Column, Table, markdown_text, to_markdown, to_text, wrap

@@ -10,16 +10,18 @@ from typing import Any
 
 from baselines import catalogue
 from baselines.catalogue import DEFAULT_TRANSFORMER, Variant, narrow
-from baselines.encoder import PhraseEncoder, Sentences
+from baselines.encoder import PhraseEncoder
 from baselines.errors import UserError, unknown_name
 from baselines.loading import Loader
 from baselines.runtime.settings import Runtime
+from probing.corpora.types import Dataset
 from probing.records.schema import BOUNDS
 
 ENTRY_POINT_GROUP = "phrase_probe.encoders"
 DIORA_ENCODERS = ("diora", "diora-cb", "diora-cb-scores", "diora-random")
 ALL = ("bert", "elmo", "elmo-ci", "diora", "diora-cb", "diora-cb-scores")
 SHIPPED = "shipped"
+_SAMPLE_SENTENCES = 8
 _BUILT_IN = ("all", *catalogue.ENCODERS, *DIORA_ENCODERS)
 
 
@@ -81,17 +83,13 @@ class Registry:
             narrow(families[name], **axes)  # Raises the error that says what this encoder does have.
         return selected
 
-    def load(self, variant: Variant, sample: Sentences) -> PhraseEncoder:
-        """The encoder of `variant`.
-
-        Args:
-            sample: a few sentences of the corpus, by which a user's encoder is fingerprinted.
-        """
+    def load(self, variant: Variant, dataset: Dataset) -> PhraseEncoder:
+        """The encoder of `variant`. A user's own is tried on a few sentences of `dataset`."""
         if variant not in self._built:
-            self._built[variant] = self._build(variant, sample)
+            self._built[variant] = self._build(variant, dataset)
         return self._built[variant]
 
-    def _build(self, variant: Variant, sample: Sentences) -> PhraseEncoder:
+    def _build(self, variant: Variant, dataset: Dataset) -> PhraseEncoder:
         name = variant.encoder
         model = self.models.behind(name)
         if name in catalogue.ENCODERS:
@@ -106,7 +104,7 @@ class Registry:
         if name not in self._own:
             reference = name if ":" in name else _installed()[name]
             self._own[name] = build(reference, str(resolve_device(self.runtime.device)))
-        return Plugin(name, self._own[name], sample)
+        return Plugin(name, self._own[name], [s.words for s in dataset.train[:_SAMPLE_SENTENCES]])
 
     def _name(self, typed: str) -> str:
         if (plain := typed.lower().replace("_", "-")) in _BUILT_IN:

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import csv
-import io
 import os
 import re
+from collections.abc import Iterable, Sequence
+from itertools import chain
+from types import SimpleNamespace
+from typing import NamedTuple
 
 import pandas as pd
 
@@ -21,35 +24,45 @@ _NEEDS_GUARD = re.compile(
 _SMALL_NUMBERS = {"p", "p_holm", "strength"}
 
 
-def _guard(text: str) -> str:
-    return f"'{text}" if _NEEDS_GUARD.match(text) else text
+def csv_text(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """The file's text. A `str` cell that would be run or lost gets an apostrophe in front; None is empty.
+
+    >>> print(csv_text(["n", "text"], [[-1, "=1+1"]]), end="")
+    n,text
+    -1,'=1+1
+    """
+    lines: list[str] = []
+    # With its default line end, the writer quotes cells that hold either CR or LF.
+    writer = csv.writer(SimpleNamespace(write=lines.append))
+    for row in chain([header], rows):
+        writer.writerow(
+            f"'{cell}" if isinstance(cell, str) and _NEEDS_GUARD.match(cell) else cell for cell in row
+        )
+    content = "".join(line.removesuffix("\r\n") + "\n" for line in lines)
+    # Excel reads UTF-8 only after a byte-order mark, which pandas skips.
+    return content if content.isascii() else "\ufeff" + content
+
+
+class _Number(NamedTuple):
+    """A formatted number, whose minus sign needs no guard."""
+
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
 
 
 def to_csv(frame: pd.DataFrame) -> str:
-    """The file's text. A text cell that would be run or lost gets an apostrophe in front."""
+    """A result table's text, with its numbers rounded and its format's version."""
     columns = []
     for name, column in frame.items():
         values = column.tolist()
-        if name in TEXT_COLUMNS:
-            guarded = {value: _guard(value) for value in set(values)}
-            columns.append([guarded[value] for value in values])
-        else:
+        if name not in TEXT_COLUMNS:
             style = "d" if column.dtype == "Int64" else ".3g" if name in _SMALL_NUMBERS else ".2f"
-            gaps = column.isna().tolist()
-            columns.append(
-                ["" if gap else format(value, style) for value, gap in zip(values, gaps, strict=True)]
-            )
-    buffer = io.StringIO()
-    lines = csv.writer(buffer)  # with its default line end, it quotes cells that hold either CR or LF
-    text = []
-    for cells in ([*frame.columns, "format"], *zip(*columns, [FORMAT_VERSION] * len(frame), strict=True)):
-        lines.writerow(cells)
-        text.append(buffer.getvalue().removesuffix("\r\n") + "\n")
-        buffer.seek(0)
-        buffer.truncate()
-    content = "".join(text)
-    # Excel reads UTF-8 only after a byte-order mark, which pandas skips.
-    return content if content.isascii() else "\ufeff" + content
+            pairs = zip(values, column.isna().tolist(), strict=True)
+            values = [None if gap else _Number(format(value, style)) for value, gap in pairs]
+        columns.append(values)
+    return csv_text([*frame.columns, "format"], zip(*columns, [FORMAT_VERSION] * len(frame), strict=True))
 
 
 def read_csv(path: str | os.PathLike[str]) -> pd.DataFrame:

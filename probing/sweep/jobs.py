@@ -20,7 +20,6 @@ from probing.vectors.spans import SpanSet
 
 # Raise a method's number with any change that moves its results: stored ones are then computed again.
 ALGORITHM_VERSIONS = {"probe": 1, "cluster": 1}
-_SAMPLE_SENTENCES = 8
 _LONGEST_REASON = 300
 
 
@@ -91,8 +90,7 @@ class Jobs:
         return stamped(self._shared, unprojected, job.parser)
 
     def _load(self, variant: Variant) -> PhraseEncoder:
-        sample = [list(sentence.words) for sentence in self._context.dataset.train[:_SAMPLE_SENTENCES]]
-        return self._registry.load(variant, sample)
+        return self._registry.load(variant, self._context.dataset)
 
     @cached_property
     def _train(self) -> SpanSet:

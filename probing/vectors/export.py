@@ -14,7 +14,7 @@ import torch
 from baselines.encoder import PhraseEncoder, Span
 from baselines.runtime.files import atomic_path
 from baselines.runtime.progress import progress
-from probing.report.csv_rows import csv_text
+from probing.report.csv_files import csv_text
 from probing.vectors.source import VectorSource
 from probing.vectors.spans import SpanSet
 
