@@ -54,6 +54,10 @@ class WordVectors(ABC):
             return torch.empty(0, self.dim, device=self._device)
         return self._vectors(words).to(self._device)
 
+    def centre(self, words: Sequence[str]) -> Tensor:
+        """The mean vector (dim,): of a transformer's own vocabulary, and otherwise of `words`."""
+        return self(words).mean(0)
+
     @abstractmethod
     def _vectors(self, words: Sequence[str]) -> Tensor: ...
 
@@ -106,6 +110,9 @@ class _InputEmbeddings(WordVectors):
         if table.shape[1] != self.dim:
             raise UserError(f"{self.description} are {table.shape[1]} wide, but its config says {self.dim}")
         return table
+
+    def centre(self, words: Sequence[str]) -> Tensor:
+        return self._table.mean(0).to(self._device)
 
     def _vectors(self, words: Sequence[str]) -> Tensor:
         (pieces,) = split_words(self._model.tokenizer, [words])

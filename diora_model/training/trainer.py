@@ -114,7 +114,8 @@ class _Run:
         recipe, processes = self.recipe, self.processes
         table = self.vectors(self.text.vocabulary)
         model = Diora(self.vectors.dim, recipe.architecture, recipe.seed)
-        model.centre.copy_(table.mean(0))
+        if recipe.architecture.word_norm:
+            model.centre.copy_(self.vectors.centre(self.text.vocabulary))
         table = table.to(torch.bfloat16 if self.precision == "bfloat16" else torch.float32)
         learner = Learner(model, recipe, processes)
         if self.saved:

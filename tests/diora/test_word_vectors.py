@@ -65,4 +65,5 @@ def test_a_transformers_word_is_the_mean_of_its_pieces():
     expected = torch.stack([table[bert.tokenizer.convert_tokens_to_ids(own)].mean(0) for own in pieces])
     torch.testing.assert_close(vectors(["Cat", "unthinkably", ""]), expected)
     assert len(pieces[1]) > 1
+    torch.testing.assert_close(vectors.centre(["cat"]), table.mean(0))
     assert (vectors.dim, vectors([]).shape) == (768, (0, 768))
