@@ -20,8 +20,8 @@ from diora_model.model import Diora
 Result = TypeVar("Result")
 
 # A processor is fastest on a chart that stays in its cache, with little padding. A GPU wants few batches.
-_CPU_TABLE_BYTES, _GPU_TABLE_BYTES = 1 << 22, 1 << 30
-_CPU_SHORTEST_SHARE, _GPU_SHORTEST_SHARE = 0.96, 0.75
+_CPU_TABLE_BYTES, _GPU_TABLE_BYTES = 1 << 23, 1 << 30
+_CPU_SHORTEST_SHARE, _GPU_SHORTEST_SHARE = 0.92, 0.75
 _TABLES_PER_CHART = 16  # with room for temporaries
 
 

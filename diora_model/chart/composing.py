@@ -31,6 +31,8 @@ from diora_model.chart.stages import (
 # The size of one temporary. A processor's should stay in its cache; a GPU wants few, large kernels.
 _CPU_BLOCK_BYTES = 1 << 20
 _GPU_BLOCK_BYTES = 1 << 28
+# Each product repacks its weights, which fewer rows than this do not pay for.
+_FEWEST_BLOCK_ROWS = 2560
 
 
 @dataclass
@@ -131,7 +133,8 @@ class Pass:
             shares = scores.softmax(0)
             scores_here[cells] = (shares * scores).sum(0)
             _, *outputs = run_stages(self.composer.per_pair, self._first_layer(a, b, pairs))
-            torch.sum(outputs[-1] * shares[..., None].to(sums.dtype), 0, out=sums[cells])
+            weigh = outputs[-1].mul if self.keep else outputs[-1].mul_
+            torch.sum(weigh(shares[..., None].to(sums.dtype)), 0, out=sums[cells])
             if self.uncoded is not None:
                 per_pair = isinstance(self.composer.per_pair[-1], Codes)
                 plain = (outputs[-2] * shares[..., None]).sum(0) if per_pair else sums[cells]
@@ -182,6 +185,7 @@ class Pass:
 
     def _blocks(self, pairs: int, width: int) -> Iterator[slice]:
         budget = _CPU_BLOCK_BYTES if self.cells.device.type == "cpu" else _GPU_BLOCK_BYTES
+        budget = max(budget, _FEWEST_BLOCK_ROWS * self.cells[0, 0].nbytes)
         count = -(-width * pairs * self.cells[0].nbytes // budget)
         step = -(-width // count)
         return (slice(start, start + step) for start in range(0, width, step))

@@ -84,6 +84,7 @@ def test_cells_before_the_codebook(activation, lengths):
 
 def test_levels_cut_into_blocks(monkeypatch):
     monkeypatch.setattr(composing, "_CPU_BLOCK_BYTES", 700)
+    monkeypatch.setattr(composing, "_FEWEST_BLOCK_ROWS", 1)
     assert_matches_naive(build(), [7, 6])
 
 
