@@ -36,8 +36,8 @@ class DioraEncoder(PhraseEncoder):
     >>> encoder = DioraEncoder()
     >>> encoder.encode([["The", "cat", "sat"]], [[(0, 2)]]).shape == (1, encoder.dim)
     True
-    >>> encoder.trees([["The", "cat", "sat", "."]])
-    [[(0, 2), (0, 3), (0, 4)]]
+    >>> encoder.trees([["Cats", "sleep", "."]])
+    [[(0, 2), (0, 3)]]
 
     Args:
         checkpoint: ours or the original's; None is the shipped one for `kind`.
@@ -101,6 +101,7 @@ class DioraEncoder(PhraseEncoder):
         shown = ["size", "layers", "sharpness", "codes", "decoder", "punctuation"]
         unknown = "not recorded in the checkpoint"
         self.about = {
+            "revision": file_digest(path),
             "word_vectors": self._vectors.description,
             "trained_on": "nothing" if untrained else saved.training.get("trained_on", unknown),
             "chosen_on": "nothing" if untrained else saved.training.get("chosen_on", unknown),

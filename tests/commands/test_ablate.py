@@ -57,7 +57,11 @@ def test_the_files_state_the_budget_and_every_row(done):
         (codes, layers, seed, 2, 8) for codes, layers in ((25, 2), (0, 3)) for seed in (0, 1)
     }
     plain = frame[frame.encoder == "diora"].f1_mean
-    assert plain.nunique() == 2
+    assert (
+        len(plain)
+        == len(frame[frame.encoder == "diora"].drop_duplicates(["f1_mean", "dev_unlabelled_f1"]))
+        == 2
+    )
     page = (done / "out" / "ablations.md").read_text("utf-8")
     shown = re.search(r"\| DIORA +\| +\| +3 \| +([\d.]+) ± ([\d.]+) ", page)
     assert list(map(float, shown.groups())) == pytest.approx([plain.mean(), plain.std()], abs=0.06)

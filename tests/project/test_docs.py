@@ -31,7 +31,8 @@ def test_documented_commands_take_the_documented_flags():
     for name, flags in lines:
         parser = argparse.ArgumentParser(prog=name + flags)
         import_module(f"probing.{name}").add_arguments(parser)
-        parser.parse_args(shlex.split(re.sub(r"\$\{?\w+\}?", "1", flags), comments=True))
+        plain = re.sub(r"\$\w+", "1", re.sub(r'"\$\{\w+\[@\]\}"', "", flags))
+        parser.parse_args(shlex.split(plain.removesuffix('"' * (plain.count('"') % 2)), comments=True))
 
 
 def test_the_example_encoder_works(command, tmp_path, monkeypatch):

@@ -9,6 +9,12 @@ from tests.conftest import TREEBANK
 ROOT = Path(__file__).parents[2]
 
 
+@pytest.fixture(autouse=True)
+def no_drawing(monkeypatch):
+    """Figures would be most of these tests' time, and tests/report draws them."""
+    monkeypatch.setattr("probing.report.figures.drawing.draw", lambda plot: (b"png", b"pdf"))
+
+
 @pytest.fixture
 def flags(tmp_path, tiny_bert):
     """The test treebank, the tiny BERT, and a cache and output folder of this test's own."""

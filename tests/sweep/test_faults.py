@@ -2,8 +2,10 @@ import errno
 import json
 import os
 import shutil
+import signal
 import socket
 from dataclasses import replace
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -22,7 +24,9 @@ ONE_ROW = ("--encoder", "bert", "--subwords", "mean", "--pool", "max", "--layer"
 @pytest.mark.parametrize(("name", "status"), [("SIGKILL", -9), ("SIGINT", 130)])
 def test_a_stopped_run_resumes_to_the_same_tables(name, status, start, run, tmp_path, csv_files):
     selection = ("--encoder", "span-length", "tests.tiny_models:Signalled")
-    stopped = start(*selection, env=os.environ | {"SIGNAL": name})
+    # A shell starts its background jobs with Ctrl-C ignored, and their children inherit that.
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    stopped = start(*selection, env=os.environ | {"SIGNAL": name}, preexec_fn=heed)
     assert "Traceback" not in stopped.communicate()[1] and stopped.returncode == status
     assert "1 rows computed, 2 already stored" in run(*selection)[2]
     assert run(*selection, "--out", tmp_path / "unbroken", "--cache-dir", tmp_path / "other")[0] == 0
