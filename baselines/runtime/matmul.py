@@ -1,7 +1,7 @@
 """Matrix products at the processor's full speed.
 
 torch sends float32 products on x86 to MKL, which leaves AVX-512 unused on AMD processors. oneDNN, which
-ships in the same wheel, is more than twice as fast there and as exact.
+ships in the same wheel, is more than twice as fast there and as exact. On Intel's, MKL is the faster.
 """
 
 from __future__ import annotations
@@ -10,6 +10,7 @@ import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
+from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -71,10 +72,15 @@ def _onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 @cache
 def _onednn_applies() -> bool:
     """The operator is not public, so it is used only where it exists and gives the right answer."""
-    if platform.machine().lower() not in ("x86_64", "amd64") or not torch.backends.mkldnn.is_available():
+    if not _is_amd() or not torch.backends.mkldnn.is_available():
         return False
     x = torch.arange(12.0, device="cpu").view(3, 4)
     try:
         return torch.equal(_onednn_linear(x.T, x.T, None), x.T @ x)
     except (AttributeError, RuntimeError):
         return False
+
+
+def _is_amd() -> bool:
+    facts = Path("/proc/cpuinfo")
+    return "AuthenticAMD" in (facts.read_text("latin-1") if facts.exists() else platform.processor())

@@ -4,10 +4,12 @@ import torch
 from baselines.errors import UserError
 from baselines.runtime.devices import resolve_device
 from baselines.runtime.files import atomic_path
-from baselines.runtime.matmul import linear, matmul
+from baselines.runtime.matmul import _onednn_applies, linear, matmul
 
 
-def test_fast_products_match_exact_ones():
+def test_fast_products_match_exact_ones(monkeypatch):
+    monkeypatch.setattr("baselines.runtime.matmul._onednn_applies", _onednn_applies.__wrapped__)
+    monkeypatch.setattr("baselines.runtime.matmul._is_amd", lambda: True)
     torch.manual_seed(0)
     x, weight, bias = torch.randn(3, 100, 200), torch.randn(300, 200), torch.randn(300)
     exact = (x.double() @ weight.double().T).float()
