@@ -13,6 +13,8 @@ NOT_RUN = "not run: "
 BOUNDS = ("upper-bound", "majority")
 CONTROLS = ("bert-random", "bert-ci", "diora-random", "span-length")
 
+PAPER_CLUSTERS = 25
+
 
 @dataclass(frozen=True, order=True)
 class Row:

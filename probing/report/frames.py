@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from probing.records.schema import Record, Row
+from probing.records.schema import PAPER_CLUSTERS, Record, Row
 from probing.statistics.analysis import Analysis
 from probing.statistics.breakdowns import LabelScore, LengthScore, label_scores, length_scores
 from probing.statistics.comparisons import Gap, metric, score
@@ -39,7 +39,7 @@ _CLUSTER_SCORES = (
 
 TEXT_COLUMNS = frozenset(
     {*_PROBE, *_CLUSTER, *_SETUP, "comparison", "kind", "metric", "status", "versus_best", "label", "verdict"}
-    | {"other_encoder", "other_model"}
+    | {"other_encoder", "other_model", "text"}  # the last is of an export's index
 ) - {"clusters"}
 _COUNTS = {"dim", "clusters", "seeds", "variants_tried", "gold", "predicted", "correct", "spans"}
 _COUNTS |= {"min_words", "max_words"}
@@ -75,7 +75,7 @@ def comparison_name(where: Row) -> str:
     """
     unusual = (
         where.projection != "none" and where.projection,
-        where.clusters not in (0, 25) and f"k{where.clusters}",
+        where.clusters not in (0, PAPER_CLUSTERS) and f"k{where.clusters}",
         where.binarize != "right" and where.binarize,
         where.assign != "kmeans" and where.assign,
     )

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from baselines.catalogue import DEFAULT_TRANSFORMER
 from baselines.runtime.files import digest
 from probing.encoders.registry import SHIPPED
-from probing.records.schema import NOT_RUN, Record, Row
+from probing.records.schema import NOT_RUN, PAPER_CLUSTERS, Record, Row
 from probing.statistics.comparisons import metric
 from probing.statistics.intervals import Interval
 
@@ -65,7 +65,9 @@ def setup_name(where: Row) -> str:
         name = f"Clustering of {sentences}, {where.trees} trees"
         name += f", binarized to the {where.binarize}" if where.binarize not in ("", "right") else ""
         name += f", argmax of {where.clusters} codes" if where.assign == "argmax" else ""
-        name += f", k = {where.clusters}" if where.assign == "kmeans" and where.clusters != 25 else ""
+        name += (
+            f", k = {where.clusters}" if where.assign == "kmeans" and where.clusters != PAPER_CLUSTERS else ""
+        )
     return name if where.projection == "none" else f"{name}, {where.projection}"
 
 

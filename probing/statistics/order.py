@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import re
 
-from probing.records.schema import BOUNDS, CONTROLS, Row
+from probing.encoders.registry import ALL
+from probing.records.schema import BOUNDS, CONTROLS, PAPER_CLUSTERS, Row
 
-PAPER_ENCODERS = ("bert", "elmo", "elmo-ci", "diora", "diora-cb", "diora-cb-scores")
-_ENCODERS = (*PAPER_ENCODERS, None, *CONTROLS, *BOUNDS)
+_ENCODERS = (*ALL, None, *CONTROLS, *BOUNDS)
 
 
 def _rank(value: str, known: tuple[str | None, ...]) -> tuple[int, str]:
@@ -37,7 +37,7 @@ def row_order(row: Row) -> tuple:
         row.trees,
         _rank(row.binarize, ("right",)),
         _rank(row.assign, ("kmeans",)),
-        (row.clusters != 25, row.clusters),
+        (row.clusters != PAPER_CLUSTERS, row.clusters),
         _rank(row.encoder, _ENCODERS),
         (row.model, row.subwords, row.pool),
         layer_order(row.layer),

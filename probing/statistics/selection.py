@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 
-from probing.records.schema import BOUNDS, Record, Row
+from probing.records.schema import BOUNDS, PAPER_CLUSTERS, Record, Row
 
 Family = tuple[str, str]  # (encoder, model)
 VARIANT_AXES = ("encoder", "model", "subwords", "pool", "layer")
@@ -32,7 +32,7 @@ def sweep_setup(method: str, dataset: str) -> Row:
     if method == "probe":
         return Row(method, dataset, "", task="label", probe="linear")
     dev = Row(method, dataset, "", setting="full", trees="gold", split="dev")
-    return replace(dev, clusters=25, binarize="right", assign="kmeans")
+    return replace(dev, clusters=PAPER_CLUSTERS, binarize="right", assign="kmeans")
 
 
 def dev_score(record: Record) -> float:

@@ -125,7 +125,7 @@ def comparison(dataset="toy", labels=LABELS, depth=3, pools=POOLS[2:4], sentence
     skill["diora-cb-scores", "shipped", "", "", ""] = 84
     skill["bert-random", BERT, "mean", "heuristic", "2"] = 75
     skill |= {("bert-ci", BERT, "", pool, ""): 76 + i for i, pool in enumerate(POOLS[:2])}
-    skill |= {("diora-random", "", "", "", ""): 70, ("span-length", "", "", "", ""): 45}
+    skill |= {("diora-random", "shipped", "", "", ""): 70, ("span-length", "", "", "", ""): 45}
     skill["majority", "", "", "", ""] = 41
 
     def evaluate(row, change=0.0):

@@ -101,6 +101,61 @@ def test_the_paper_is_not_quoted_beside_other_data_or_models():
     assert other_model["bert (gpt2)"][2] == ""
 
 
+@pytest.mark.parametrize(
+    ("dataset", "split", "is_wsj"),
+    [
+        ("icon", "by name: train.ptb; dev.ptb; test.ptb", False),
+        ("scriptbank", "as given", False),
+        ("ptb3", "as given", True),
+        ("mine", "the Penn Treebank's sections 02-21, 22 and 23", True),
+        ("mine", "by name: 02-21.10way.clean; 22.auto.clean; 23.auto.clean", True),
+    ],
+)
+def test_penn_style_files_do_not_make_a_corpus_the_wsj(dataset, split, is_wsj):
+    record = clustering(cluster_row(dataset=dataset, split="test"), 40)
+    table = named([replace(record, provenance={"data_split": split})])["table-1"]
+    assert any(column.quoted for column in table.columns) == is_wsj
+
+
+def test_the_elmo_beside_the_papers_is_named():
+    record = clustering(cluster_row("elmo", "small", "wsj", split="test"), 40)
+    assert "ELMo here is small." in named([record])["table-1"].notes
+
+
+@pytest.mark.parametrize(("handling", "warned"), [("segments", True), ("final", False)])
+def test_trees_that_follow_punctuation_rules_are_flagged(handling, warned):
+    row = cluster_row("diora", "shipped", "wsj", split="test", trees="induced", binarize="")
+    about = {"settings": f"decoder greedy, punctuation {handling}"}
+    tables = named([replace(clustering(row, 40), provenance={"about": about})])
+    for name in ("table-1", "cluster-measures"):
+        assert ("rules at punctuation marks" in " ".join(tables[name].notes)) == warned
+
+
+def test_a_dev_score_from_other_settings_says_so():
+    rows = [cluster_row(layer="1"), cluster_row("diora", "shipped")]
+    dev = [clustering(row, f1) for row, f1 in zip([*rows, cluster_row(layer="2")], (60, 40, 30), strict=True)]
+    for changes, where in [
+        ({}, "on dev"),
+        ({"trees": "induced", "binarize": ""}, "on dev with gold trees"),
+        ({"projection": "pca-8"}, "on dev before PCA"),
+    ]:
+        test = [clustering(replace(row, split="test", **changes), 40) for row in rows]
+        text = str(outline.outline(Analysis(dev + test), outline.REPORT))
+        assert f"is best {where}, and" in text and f"tried, {where} where marked" in text
+
+
+def test_the_untrained_control_is_of_the_same_checkpoint():
+    families = [("diora", "shipped"), ("diora", "mine"), ("diora-random", "shipped")]
+    records = [probe(probe_row(*family), level) for family, level in zip(families, (90, 90, 50), strict=True)]
+    text = outline.summary_markdown(Analysis(records))
+    assert "untrained: diora (shipped) is above diora-random" in text
+    assert "diora (mine) is above" not in text
+
+
+def test_a_users_encoder_is_not_described_as_our_diora():
+    assert "DIORA here" not in said([probe(probe_row("diora_fork:Encoder", ""), 80)])
+
+
 def test_heat_maps_hold_each_variants_score_in_its_cell(wsj):
     panels = named(wsj)["probe-heat-map_bert"].plot.panels
     scores = {record.row: record.scores.get("test_accuracy") for record in wsj}

@@ -6,7 +6,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from baselines.errors import UserError
-from probing.report.csv_files import read_csv, to_csv
+from probing.report.csv_files import csv_text, read_csv, to_csv
 from probing.report.frames import cluster_frame, probe_frame
 from tests.report.synthetic import AWKWARD, NO_WEIGHTS, cluster_row, clustering, probe, probe_row
 
@@ -94,3 +94,9 @@ def test_other_files_are_refused(tmp_path, content, message):
     (tmp_path / "x.csv").write_bytes(content)
     with pytest.raises(UserError, match=message):
         read_csv(tmp_path / "x.csv")
+
+
+def test_the_phrases_of_an_export_come_back_exactly():
+    phrases = ["'s cat", "-- and so", "007", "NA"]
+    content = csv_text(["text", "format"], ([phrase, 1] for phrase in phrases)).encode()
+    assert read_csv(io.BytesIO(content))["text"].tolist() == phrases

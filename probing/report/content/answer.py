@@ -82,13 +82,13 @@ def summary_table(data: Dataset, comparison: Comparison, name: str = "") -> Tabl
     title = f"{wording.setup_name(where)} ({data.name}): {wording.metric_name(where)}"
     table = Table(name, title, columns, sections).without_empty_columns()
     present = {column.heading for column in table.columns}
-    cells = [cell for row in table.rows for cell in row]
+    medians = [findings.where_chosen(entry) for entry in comparison.rivals if _median(entry).endswith(" dev")]
     legend = {
-        "Gap": "Gap: points from the best on dev; † marks one that a paired test cannot tell from it "
-        "(Holm-corrected, 5% level).",
+        "Gap": "Gap: the score less that of the family that was best on dev; † marks one that a paired test "
+        "cannot tell from it (Holm-corrected, 5% level).",
         "Seeds": f"Seeds: the range over {'k-means' if where.method == 'cluster' else 'probe'} seeds.",
         "Median": "Median: over the variants tried"
-        + (", on dev where marked." if any(cell.endswith(" dev") for cell in cells) else "."),
+        + (f", {' or '.join(dict.fromkeys(medians))} where marked." if medians else "."),
     }
     notes = [text for column, text in legend.items() if column in present]
     for entry in comparison.rivals:
@@ -115,22 +115,24 @@ def _line(data: Dataset, comparison: Comparison, entry: Entry) -> list[str]:
         return [name, value, ends, *[""] * 6]
     gap = comparison.gap(entry, best) if best else None
     seeds = record.details.get("seed_f1") or data.analysis.seed_scores(record)
-    if entry.variants_tried == 1:
-        median = ""
-    elif entry.median is None and entry.dev_median is not None:
-        median = f"{entry.dev_median:.1f} dev"
-    else:
-        median = wording.number(entry.median)
     return [
         *(Strong(cell) if entry is best else cell for cell in (name, value)),
         ends,
         wording.signed(gap.difference) + "†" * (gap.verdict == "tied") if gap else "best" * (entry is best),
         wording.interval((min(seeds), max(seeds))) if len(seeds) > 1 else "",
         str(entry.variants_tried),
-        median,
+        _median(entry),
         f"{record.dim:,}" if record.dim else "",
         variant,
     ]
+
+
+def _median(entry: Entry) -> str:
+    if entry.variants_tried == 1:
+        return ""
+    if entry.median is None and entry.dev_median is not None:
+        return f"{entry.dev_median:.1f} dev"
+    return wording.number(entry.median)
 
 
 def _scores_figure(data: Dataset, comparisons: list[Comparison]) -> Figure | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from probing.encoders.registry import SHIPPED
+from probing.encoders.registry import DIORA_ENCODERS, SHIPPED
 from probing.records.schema import BOUNDS, CONTROLS
 from probing.report import wording
 from probing.report.content.blocks import Dataset
@@ -22,14 +22,15 @@ def standing(data: Dataset, comparison: Comparison) -> str:
         return f"{opening} no encoder has a score."
     if len(rivals) == 1:
         tries = rivals[0].variants_tried
-        chosen = f", the best on dev of {tries} variants," if tries > 1 else ""
+        chosen = f", the best of {tries} variants {where_chosen(rivals[0])}," if tries > 1 else ""
         name = data.full_name(rivals[0].record)
         return f"{opening} {name}{chosen} has {_score(data, rivals[0])}. No other family has a score."
     if best is None:
         top = max(rivals, key=lambda entry: score(entry.record) or 0)
         why = "No dev score names a best family" if comparison.testable else "Gaps are not tested here"
         return f"{opening} {data.full_name(top.record)} scores highest, with {_score(data, top)}. {why}."
-    sentences = [f"{opening} {data.full_name(best.record)} is best on dev, and has {_score(data, best)}."]
+    name = data.full_name(best.record)
+    sentences = [f"{opening} {name} is best {where_chosen(best)}, and has {_score(data, best)}."]
     gaps = [(entry, gap) for entry in rivals if entry is not best and (gap := comparison.gap(best, entry))]
     gaps.sort(key=lambda pair: pair[1].difference)
     if behind := [f"{data.names(e.row)} ({_size(gap)})" for e, gap in gaps if gap.verdict == "below"]:
@@ -48,6 +49,13 @@ def standing(data: Dataset, comparison: Comparison) -> str:
     if absent := [data.names(e.row) for e in comparison.entries if e.kind == "encoder" and not e.record.ok]:
         sentences.append(f"Not run, so not compared: {wording.listing(absent)}.")
     return " ".join(sentences)
+
+
+def where_chosen(entry: Entry) -> str:
+    """`on dev`, and how its dev score was got if that was with other trees or without the projection."""
+    dev = entry.on_dev.row if entry.on_dev else entry.row
+    trees = f" with {dev.trees} trees" * (dev.trees != entry.row.trees)
+    return f"on dev{trees}" + " before PCA" * (dev.projection != entry.row.projection)
 
 
 def _score(data: Dataset, entry: Entry) -> str:
@@ -84,7 +92,11 @@ def against_controls(data: Dataset, comparison: Comparison) -> str:
             for entry in comparison.rivals
             for control in comparison.rivals
             if control.row.encoder == controls.get(entry.row.encoder)
-            and (entry.row.encoder != "bert" or entry.row.model == control.row.model)
+            # A control must be of the same model, except that DIORA's model is no transformer's name.
+            and (
+                entry.row.model == control.row.model
+                or (entry.row.encoder, control.row.encoder) == ("diora", "bert-ci")
+            )
             and (gap := comparison.gap(entry, control))
         ]
         if answers:
@@ -104,7 +116,7 @@ def tries(data: Dataset, comparison: Comparison) -> str:
     return (
         f"The chances were unequal: {data.names(most.row)} had {most.variants_tried} tries, whose median "
         f"{wording.metric_name(most.row)} is {most.median:.1f}, and {wording.listing(single)} had one"
-        f"{' each' if len(single) > 1 else ''}."
+        f"{' each' if len(single) > 1 else ''}. Choices made in training an encoder are not counted."
     )
 
 
@@ -139,7 +151,7 @@ def what_diora_is(data: Dataset) -> list[str]:
     described: dict[str, dict[str, None]] = {}
     for record in data.records:
         encoder, model = family(record.row)
-        if record.ok and encoder.startswith("diora") and encoder not in CONTROLS:
+        if record.ok and encoder in DIORA_ENCODERS and encoder not in CONTROLS:
             about = record.provenance.get("about", {})
             facts = [f"{words}: {about[key].rstrip('.')}" for key, words in _ABOUT.items() if about.get(key)]
             origin = "our own training, not the paper's" if model == SHIPPED else f"checkpoint {model}"

@@ -15,6 +15,7 @@ from probing.statistics.comparisons import gaps
 from probing.statistics.order import row_order
 
 _TREES = ("gold", "induced")
+_ELMOS = ("elmo", "elmo-ci")
 _MEASURES = {
     "f1_mean": "F1",
     "precision": "P",
@@ -44,9 +45,9 @@ def parsing(data: Dataset) -> Section | None:
 
 
 def _is_wsj(data: Dataset) -> bool:
-    """The paper's figures say nothing of another treebank."""
+    """The paper's figures say nothing of another treebank, even one whose files end in `.ptb`."""
     clues = {data.name, *(record.provenance.get("data_split", "") for record in data.records)}
-    return any(re.search(r"wsj|ptb|penn treebank", clue, re.IGNORECASE) for clue in clues)
+    return any(re.search(r"wsj|^ptb|penn.treebank|\b02-21\.", clue, re.IGNORECASE) for clue in clues)
 
 
 def _lines(data: Dataset, split: str) -> _Lines:
@@ -191,7 +192,26 @@ def _caveats(data: Dataset, number: int, beside_paper: bool) -> list[str]:
             "CNN and trains on SNLI and MultiNLI; diora-cb is its DIORA_CB, and diora-cb-scores its "
             "DIORA*_CB. Where sentences and checkpoints differ, the comparison is a rough one."
         )
-    return [*notes, *findings.what_diora_is(data)]
+        if elmos := sorted({r.row.model for r in data.records if r.ok and r.row.encoder in _ELMOS}):
+            notes.append(f"ELMo here is {wording.listing(elmos)}.")
+    notes += findings.what_diora_is(data)
+    # The sentences of the second table have no punctuation.
+    return [*notes, *_punctuation_rules(data, beside_paper)] if number == 1 else notes
+
+
+def _punctuation_rules(data: Dataset, beside_paper: bool) -> list[str]:
+    """A warning where induced trees, even an untrained model's, get their brackets partly from rules."""
+    comparison = data.clusterings("test", "induced")
+    ruled = [
+        data.names(entry.row)
+        for entry in (comparison.rivals if comparison else [])
+        if "punctuation segments" in entry.record.provenance.get("about", {}).get("settings", "")
+    ]
+    note = (
+        f"The induced trees of {wording.listing(ruled)} follow rules at punctuation marks, so part of "
+        "their score is owed to those rules."
+    )
+    return [note + " The paper's move at most the final mark." * beside_paper] if ruled else []
 
 
 def _fewer_dimensions(data: Dataset) -> list[str]:
@@ -233,7 +253,8 @@ def _measures(data: Dataset, lines: _Lines) -> Table | None:
         "(AMI) need no names. Unlabelled F1 scores the trees alone, without punctuation or trivial spans, by "
         "sentence. All are means over seeds."
     )
+    notes = [note, *_punctuation_rules(data, beside_paper=False)]
     table = Table(
         data.stem("cluster-measures"), f"Sterner measures on the test split ({data.name})", columns, sections
     )
-    return replace(table.without_empty_columns(), notes=[note]) if table.rows else None
+    return replace(table.without_empty_columns(), notes=notes) if table.rows else None
