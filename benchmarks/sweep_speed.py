@@ -41,8 +41,9 @@ from probing.methods.probes import experiment as probes
 from probing.methods.probes.batches import schedule
 from probing.methods.probes.probe import Labelled, Probe
 from probing.methods.probes.tasks import label
+from probing.records.schema import PAPER_CLUSTERS
 from probing.sweep.budget import vector_memory
-from probing.sweep.rows import PAPER_CLUSTERS, Rows
+from probing.sweep.rows import Rows
 from probing.vectors.blocks import Group, pack
 from probing.vectors.source import VectorSource
 from probing.vectors.spans import SpanSet

@@ -26,7 +26,7 @@ from probing.cli.runtime_flags import add_runtime_flags, runtime_from
 from probing.cli.sweep_flags import whole_number
 from probing.corpora.sources import STANDARD_INPUT, text_files
 from probing.corpora.text import split_tokens, tokenize
-from probing.sweep.rows import PAPER_CLUSTERS
+from probing.records.schema import PAPER_CLUSTERS
 
 _ENCODERS = ("diora", "diora-cb", "diora-cb-scores")
 _FITTING_FLAGS = ("encoder", "clusters", "seed", "data", "train", "dev", "test")

@@ -27,8 +27,9 @@ from probing.cli.runtime_flags import add_runtime_flags
 from probing.cli.sweep_flags import whole_number
 from probing.encoders.registry import Registry
 from probing.methods.probes.tasks import TASKS
+from probing.records.schema import PAPER_CLUSTERS
 from probing.sweep.request import Request
-from probing.sweep.rows import PAPER_CLUSTERS, PROBES, SETTINGS, TREES, Rows
+from probing.sweep.rows import PROBES, SETTINGS, TREES, Rows
 from probing.sweep.shards import Shard, bundles
 from probing.sweep.slurm import Slurm, Stage
 

@@ -23,7 +23,7 @@ from probing.cli.launch import launch
 from probing.cli.runtime_flags import add_runtime_flags, runtime_from
 from probing.cli.train_flags import add_recipe_flags, recipe_from
 from probing.corpora.nli import NLI_URLS, download_nli
-from probing.corpora.types import Sentence
+from probing.corpora.types import Sentence, letters
 
 _CONLL = "conll2000"
 
@@ -100,14 +100,9 @@ def _read(sources: Sequence[str], args: argparse.Namespace, runtime: Runtime) ->
 
 
 def _without(held_out: Iterable[Sentence], sentences: Iterable[list[str]]) -> Iterator[list[str]]:
-    """Sentences are compared by their letters and digits, whatever their case and tokenization."""
-
-    def key(words: Sequence[str]) -> str:
-        return "".join(filter(str.isalnum, "".join(words).lower()))
-
-    banned, dropped = {key(sentence.words) for sentence in held_out}, 0
+    banned, dropped = {letters(sentence.words) for sentence in held_out}, 0
     for words in sentences:
-        if key(words) in banned:
+        if letters(words) in banned:
             dropped += 1
         else:
             yield words

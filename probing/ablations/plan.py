@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 
 from baselines.catalogue import Variant
 from probing.encoders.registry import Models
-from probing.records.schema import Row
-from probing.sweep.rows import PAPER_CLUSTERS, Rows
+from probing.records.schema import PAPER_CLUSTERS, Row
+from probing.sweep.rows import Rows
 
 ABLATIONS = ("argmax", "codes", "layers")
 PAPER_CODES = (25, 70, 100, 200, 300, 400)

@@ -24,6 +24,7 @@ from baselines.runtime.settings import Runtime
 WSJ_SAMPLE = "wsj-sample"
 DOWNLOAD_SECONDS = 120.0
 _FORMAT = 1
+_PROXY_CONSENT = "NLTK_ALLOW_PROXIED_URLOPEN"
 
 log = logging.getLogger(__name__)
 
@@ -159,7 +160,9 @@ def _from_nltk(package: str, scratch: Path) -> list[Path]:
                 package, str(scratch), quiet=True, raise_on_error=True, print_error_to=io.StringIO()
             )
         except Exception as error:
-            errors.append(_last_line(str(error)))
+            proxied = _PROXY_CONSENT in str(error)
+            advice = f"NLTK uses a proxy only if you trust it and set {_PROXY_CONSENT}=1"
+            errors.append(advice if proxied else _last_line(str(error)))
 
     log.info("downloading NLTK's %s corpus", package)
     # nltk.download takes no time-out, and behind some firewalls it never returns.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -77,3 +78,8 @@ class Dataset:
         """A hash of the content, whatever the files were called or how they were laid out."""
         splits = [[(s.words, s.tags, s.spans) for s in getattr(self, split)] for split in SPLITS]
         return digest(splits, self.is_treebank, sorted(self.punctuation))
+
+
+def letters(words: Iterable[str]) -> str:
+    """A text's letters and digits, by which it is known whatever its case and tokenization."""
+    return "".join(filter(str.isalnum, "".join(words).lower()))

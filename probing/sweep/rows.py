@@ -8,13 +8,12 @@ from itertools import product
 
 from baselines.catalogue import Variant
 from probing.encoders.registry import Models
-from probing.records.schema import BOUNDS, Row
+from probing.records.schema import BOUNDS, PAPER_CLUSTERS, Row
 
 PROBES = ("linear", "mlp", "mdl")
 SETTINGS = ("full", "max10")
 TREES = ("gold", "induced")
 NO_PROJECTION = "none"
-PAPER_CLUSTERS = 25
 
 
 def variant_of(row: Row) -> Variant:

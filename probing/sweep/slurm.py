@@ -28,6 +28,9 @@ Work = Callable[[], int | None]
 _ENDED = {"BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY"}
 _ENDED |= {"PREEMPTED", "REVOKED", "TIMEOUT"}
 _FORGOTTEN = "ENDED"  # squeue lists a job for only a few minutes after its end
+# What follows SBATCH_ in the variables that would undo a directive which every job has.
+_OVERRIDES = {"ARRAY_INX", "CPUS_PER_GPU", "ERROR", "JOB_NAME", "MEM_PER_CPU", "MEM_PER_GPU", "MEM_PER_NODE"}
+_OVERRIDES |= {"NO_REQUEUE", "OPEN_MODE", "OUTPUT", "SIGNAL", "TIMELIMIT", "WAIT"}
 _LOG_LINES = 15
 _POLL_SECONDS = (1.0, 30.0)
 
@@ -127,10 +130,19 @@ class Slurm:
         )
         try:
             # submitit prints what sbatch says, and raises it too.
-            with _outside_any_job(), redirect_stderr(io.StringIO()):
+            with _without(self._overrides() | _of_this_job()), redirect_stderr(io.StringIO()):
                 return list(executor.submit_array([_Task(work, self.requeues) for work in stage.work]))
         except (FailedJobError, FailedSubmissionError) as error:
             raise UserError(f"Slurm refused the job: {str(error).strip()}") from None
+
+    def _overrides(self) -> set[str]:
+        """The variables that sbatch would obey in place of what the batch script asks for."""
+        names = _OVERRIDES | {name.upper().replace("-", "_") for name in self.options}
+        if self.partition:
+            names.add("PARTITION")
+        if self.gpus:
+            names.add("GPUS_PER_NODE")
+        return {f"SBATCH_{name}" for name in names}
 
 
 @dataclass(frozen=True)
@@ -157,13 +169,16 @@ class _Task:
         return DelayedSubmission(replace(self, requeues=self.requeues - 1))
 
 
-@contextmanager
-def _outside_any_job() -> Iterator[None]:
+def _of_this_job() -> set[str]:
     """Jobs submitted from an interactive job would inherit its CPU binding, memory and array index."""
-    inherited = [
-        name for name in os.environ if name.startswith("SLURM_") and not name.startswith("SLURM_CONF")
-    ]
-    hidden = {name: os.environ.pop(name) for name in inherited} if "SLURM_JOB_ID" in os.environ else {}
+    if "SLURM_JOB_ID" not in os.environ:
+        return set()
+    return {name for name in os.environ if name.startswith("SLURM_") and not name.startswith("SLURM_CONF")}
+
+
+@contextmanager
+def _without(variables: set[str]) -> Iterator[None]:
+    hidden = {name: os.environ.pop(name) for name in variables if name in os.environ}
     try:
         yield
     finally:

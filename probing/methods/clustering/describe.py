@@ -6,6 +6,7 @@ from collections import Counter
 
 import numpy as np
 
+from probing.corpora.types import letters
 from probing.methods.clustering.brackets import NO_LABEL, Brackets
 from probing.records.schema import Cluster
 
@@ -19,7 +20,7 @@ def describe_clusters(brackets: Brackets, cluster: np.ndarray, distance: np.ndar
     Reports get published and treebanks are licensed, so an example has at most `LONGEST_EXAMPLE` words and at
     most half of its sentence's, and never spells out any sentence of the corpus.
     """
-    whole = {_letters(sentence.words) for sentence in brackets.sentences}
+    whole = {letters(sentence.words) for sentence in brackets.sentences}
     described = []
     for number, name in enumerate(brackets.name_clusters(cluster, k)):
         members = np.flatnonzero(cluster == number)
@@ -33,7 +34,7 @@ def describe_clusters(brackets: Brackets, cluster: np.ndarray, distance: np.ndar
             sentence = brackets.sentences[which]
             words = sentence.words[start:end]
             short = len(words) <= min(LONGEST_EXAMPLE, len(sentence.words) // 2)
-            if short and len(examples) < EXAMPLES and _letters(words) not in whole:
+            if short and len(examples) < EXAMPLES and letters(words) not in whole:
                 examples[" ".join(words)] = None
             if name == "VP":
                 verbs.update([tag for tag in sentence.tags[start:end] if tag.startswith("V")][:1])
@@ -48,7 +49,3 @@ def describe_clusters(brackets: Brackets, cluster: np.ndarray, distance: np.ndar
             )
         )
     return sorted(described, key=lambda found: -found["size"])
-
-
-def _letters(words: tuple[str, ...]) -> str:
-    return "".join(filter(str.isalnum, "".join(words).lower()))
