@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import logging
+import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
     import torch
 
 _MODEL_FILES = {".bin", ".codes", ".json", ".model", ".py", ".safetensors", ".txt"}
+_NO_CONVERSION = "DISABLE_SAFETENSORS_CONVERSION"
+_REMEDY = "Check the name, run once with a connection, or give a folder with --model"
 
 
 class Pretrained:
@@ -32,8 +35,9 @@ class Pretrained:
         self.name = str(name)
         self.runtime = runtime
         folder = Path(name).expanduser()
-        self._options: dict[str, Any] = {"trust_remote_code": runtime.trust_remote_code}
-        if folder.is_dir():
+        self._from_hub = not folder.is_dir()
+        self._offline = runtime.offline
+        if not self._from_hub:
             if not (folder / "config.json").is_file():
                 raise UserError(f"{name} has no config.json; give a folder that save_pretrained wrote")
             files = (path for path in folder.iterdir() if path.suffix in _MODEL_FILES and path.is_file())
@@ -41,13 +45,7 @@ class Pretrained:
         else:
             folder = self._snapshot()
             self.revision = folder.name
-        # A folder path keeps transformers from asking the hub anything, which local_files_only does not.
-        if runtime.offline or Path(name).expanduser().is_dir():
-            self._source = str(folder)
-            self._options["local_files_only"] = True
-        else:
-            self._source = self.name
-            self._options["revision"] = self.revision
+        self._folder = folder
 
     @cached_property
     def config(self) -> Any:
@@ -55,7 +53,7 @@ class Pretrained:
         with self._loading("configuration"):
             from transformers import AutoConfig
 
-            return AutoConfig.from_pretrained(self._source, **self._options)
+            return self._read(AutoConfig.from_pretrained)
 
     @property
     def depth(self) -> int:
@@ -73,11 +71,13 @@ class Pretrained:
         with self._loading("tokenizer"):
             from transformers import AutoTokenizer
 
-            tokenizer = AutoTokenizer.from_pretrained(
-                self._source, add_prefix_space=True, split_special_tokens=True, **self._options
+            tokenizer = self._read(
+                AutoTokenizer.from_pretrained, add_prefix_space=True, split_special_tokens=True
             )
         # Without vocabulary files, transformers builds a tokenizer to which every word is unknown.
         if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
+            if self._from_hub and self._offline:
+                raise self._not_cached("tokenizer")
             raise UserError(f"{self.name} has no tokenizer files; save the tokenizer beside the model")
         return tokenizer
 
@@ -89,8 +89,8 @@ class Pretrained:
             from transformers import AutoModel
 
             if random_seed is None:
-                model, report = AutoModel.from_pretrained(
-                    self._source, dtype=torch.float32, output_loading_info=True, **self._options
+                model, report = self._read(
+                    AutoModel.from_pretrained, dtype=torch.float32, output_loading_info=True
                 )
                 unused = ("pooler", "decoder")
                 if missing := [key for key in report["missing_keys"] if not any(u in key for u in unused)]:
@@ -112,20 +112,63 @@ class Pretrained:
     def _snapshot(self) -> Path:
         from huggingface_hub import errors, hf_hub_download
 
-        remedy = "Check the name, run once with a connection, or give a folder with --model"
+        def fetch() -> str:
+            return hf_hub_download(self.name, "config.json", local_files_only=self._offline)
+
         try:
             with _quiet("huggingface_hub"):
-                config = hf_hub_download(self.name, "config.json", local_files_only=self.runtime.offline)
+                config = self._or_from_cache(fetch)
         except errors.HFValidationError:
             raise UserError(f"model {self.name!r} is neither a folder nor a hub name") from None
         except errors.LocalEntryNotFoundError:
-            cause = "--offline is set" if self.runtime.offline else "the hub did not supply it"
-            raise Unavailable(f"{self.name} is not in the cache and {cause}", remedy) from None
+            raise Unavailable(f"{self.name} is not in the cache and {self._why_not}", _REMEDY) from None
+        except errors.GatedRepoError:
+            raise UserError(
+                f"model {self.name!r} is gated. Ask for access on its page, then run `hf auth login` or set "
+                "HF_TOKEN"
+            ) from None
+        except errors.EntryNotFoundError:
+            raise UserError(f"{self.name} has no config.json, so it is not a transformers model") from None
         except errors.HfHubHTTPError:
             raise UserError(
                 f"model {self.name!r} is neither a folder nor a hub model that you have access to"
             ) from None
         return Path(config).parent
+
+    def _read(self, from_pretrained: Callable[..., Any], **options: Any) -> Any:
+        options["trust_remote_code"] = self.runtime.trust_remote_code
+
+        def read() -> Any:
+            if self._from_hub and not self._offline:
+                return from_pretrained(self.name, revision=self.revision, **options)
+            return from_pretrained(str(self._folder), local_files_only=True, **options)
+
+        return self._or_from_cache(read)
+
+    def _or_from_cache(self, fetch: Callable[[], Any]) -> Any:
+        """What `fetch` gives. If the hub is out of reach, it is called again, offline from then on.
+
+        The libraries turn to the cache when a connection is refused, but not after every time-out or when a
+        proxy refuses.
+        """
+        # HTTPError is the HTTP client's own, whichever client this release of huggingface_hub has.
+        from huggingface_hub.errors import HfHubHTTPError, HTTPError
+
+        try:
+            with _hub_settings(self._offline):
+                return fetch()
+        except HTTPError as error:
+            if self._offline or isinstance(error, HfHubHTTPError):
+                raise
+        self._offline = True
+        return self._or_from_cache(fetch)
+
+    @property
+    def _why_not(self) -> str:
+        return "--offline is set" if self.runtime.offline else "the hub did not supply it"
+
+    def _not_cached(self, part: str) -> Unavailable:
+        return Unavailable(f"the cache lacks the {part} of {self.name} and {self._why_not}", _REMEDY)
 
     @contextmanager
     def _loading(self, part: str) -> Iterator[None]:
@@ -139,7 +182,7 @@ class Pretrained:
 
             enable_progress_bars()
         try:
-            with _quiet("transformers", "huggingface_hub"):
+            with _quiet("transformers", "huggingface_hub"), _hub_settings(self._offline):
                 yield
         except UserError:
             raise
@@ -154,11 +197,37 @@ class Pretrained:
                 raise UserError(
                     f"{self.name} runs code of its own; allow that with --trust-remote-code"
                 ) from None
+            if self._from_hub and self._offline and isinstance(error, OSError):
+                raise self._not_cached(part) from error
             cause = str(error).strip().partition("\n")[0]
             raise UserError(f"could not load the {part} of {self.name}: {cause}") from error
         finally:
             if bars:
                 library.enable_progress_bar()
+
+
+@contextmanager
+def _hub_settings(offline: bool) -> Iterator[None]:
+    """Stop the requests that no argument of the libraries stops.
+
+    With `local_files_only`, huggingface_hub still fetches a list for its telemetry, and `from_config` fetches
+    a model's code. For pickled weights, transformers asks a service to open a pull request that converts
+    them, and then downloads those too.
+    """
+    from huggingface_hub import constants
+
+    was_offline, conversion = constants.HF_HUB_OFFLINE, os.environ.get(_NO_CONVERSION)
+    # The variable of this name is read only when the library is imported.
+    constants.HF_HUB_OFFLINE = was_offline or offline
+    os.environ[_NO_CONVERSION] = "1"
+    try:
+        yield
+    finally:
+        constants.HF_HUB_OFFLINE = was_offline
+        if conversion is None:
+            os.environ.pop(_NO_CONVERSION, None)
+        else:
+            os.environ[_NO_CONVERSION] = conversion
 
 
 @contextmanager

@@ -1,0 +1,126 @@
+"""Models from the hub. The libraries are real, and a function stands in for their HTTP transport."""
+
+import hashlib
+import importlib
+import json
+import os
+import sys
+import threading
+import time
+from types import SimpleNamespace
+
+import pytest
+import torch
+from huggingface_hub import constants, errors
+from safetensors.torch import load_file
+
+from baselines.errors import Unavailable, UserError
+from baselines.runtime.settings import Runtime
+from baselines.transformer.hub import Pretrained
+
+httpx = importlib.import_module(errors.HTTPError.__module__.partition(".")[0])
+
+NAME, COMMIT = "lab/tiny", "a" * 40
+OFFLINE = Runtime(offline=True)
+
+
+@pytest.fixture
+def hub(tiny_bert, tmp_path, monkeypatch):
+    """Serves `.files` as every model, or raises `.fault`, or answers `.refusal`. `.asked` logs the paths."""
+    files = {path.name: path.read_bytes() for path in tiny_bert.iterdir()}
+    hub = SimpleNamespace(files=files, asked=[], fault=None, refusal=None)
+
+    def answer(transport, request):
+        hub.asked.append(request.url.path)
+        if hub.fault:
+            raise hub.fault("no way through", request=request)
+        if hub.refusal:
+            return httpx.Response(401, headers={"X-Error-Code": hub.refusal})
+        body = files.get(request.url.path.rpartition("/")[2])
+        if body is None:
+            return httpx.Response(404, headers={"X-Repo-Commit": COMMIT, "X-Error-Code": "EntryNotFound"})
+        headers = {"X-Repo-Commit": COMMIT, "ETag": hashlib.sha256(body).hexdigest()}
+        return httpx.Response(200, headers=headers, content=body)
+
+    monkeypatch.setattr(httpx.HTTPTransport, "handle_request", answer)
+    monkeypatch.setattr(time, "sleep", lambda seconds: None)  # between the libraries' retries
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+    monkeypatch.delenv("DISABLE_SAFETENSORS_CONVERSION", raising=False)
+    return hub
+
+
+def loaded(runtime):
+    model = Pretrained(NAME, runtime)
+    return (
+        model.revision,
+        model.tokenizer.tokenize("the cat"),
+        model.load_model().pooler.dense.weight.tolist(),
+    )
+
+
+def test_offline_sends_no_request(hub, tmp_path, monkeypatch):
+    expected = loaded(Runtime())
+    # huggingface_hub refreshes this list once a day, as it builds any request's headers.
+    monkeypatch.setattr(constants, "AGENT_HARNESSES_PATH", str(tmp_path / "absent.json"), raising=False)
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", False)
+    if module := sys.modules.get("huggingface_hub.utils._detect_agent"):
+        monkeypatch.setattr(module, "_registry", None, raising=False)
+    hub.asked.clear()
+    assert loaded(OFFLINE) == expected
+    assert hub.asked == [] and not constants.HF_HUB_OFFLINE
+
+
+def test_offline_fetches_no_code_for_an_untrained_model(hub):
+    config = json.loads(hub.files["config.json"]) | {"auto_map": {"AutoModel": "lab/other--own.Model"}}
+    hub.files["config.json"] = json.dumps(config).encode()
+    Pretrained(NAME, Runtime())
+    hub.asked.clear()
+    with pytest.raises(Unavailable):
+        Pretrained(NAME, Runtime(offline=True, trust_remote_code=True)).load_model(random_seed=0)
+    assert hub.asked == []
+
+
+@pytest.mark.parametrize("fault", ["ConnectError", "ConnectTimeout", "ProxyError"])
+def test_a_filled_cache_serves_when_the_hub_is_out_of_reach(hub, fault):
+    expected = loaded(Runtime())
+    hub.fault = getattr(httpx, fault)
+    assert loaded(Runtime()) == expected
+
+
+def test_a_refusing_proxy_and_an_empty_cache(hub):
+    hub.fault = httpx.ProxyError
+    with pytest.raises(Unavailable, match="not in the cache and the hub did not supply it"):
+        Pretrained(NAME, Runtime())
+
+
+def test_a_half_filled_cache_names_what_it_lacks(hub):
+    Pretrained(NAME, Runtime())
+    model = Pretrained(NAME, OFFLINE)
+    with pytest.raises(Unavailable, match="lacks the tokenizer of lab/tiny and --offline is set"):
+        _ = model.tokenizer
+    with pytest.raises(Unavailable, match="lacks the weights of lab/tiny and --offline is set"):
+        model.load_model()
+
+
+def test_pickled_weights_are_not_sent_for_conversion(hub, tiny_bert, tmp_path):
+    torch.save(load_file(tiny_bert / "model.safetensors"), tmp_path / "weights")
+    del hub.files["model.safetensors"]
+    hub.files["pytorch_model.bin"] = (tmp_path / "weights").read_bytes()
+    Pretrained(NAME, Runtime()).load_model()
+    for thread in threading.enumerate():
+        if "conversion" in thread.name:
+            thread.join()
+    assert f"/api/models/{NAME}" not in hub.asked
+    assert "DISABLE_SAFETENSORS_CONVERSION" not in os.environ
+
+
+@pytest.mark.parametrize(
+    ("refusal", "message"),
+    [("GatedRepo", "is gated.*HF_TOKEN"), ("RepoNotFound", "neither a folder nor"), (None, "no config.json")],
+)
+def test_refusals_are_told_apart(hub, refusal, message):
+    hub.refusal = refusal
+    del hub.files["config.json"]
+    with pytest.raises(UserError, match=message):
+        Pretrained(NAME, Runtime())
