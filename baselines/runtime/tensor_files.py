@@ -6,6 +6,7 @@ import logging
 import os
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
@@ -39,7 +40,12 @@ def write_tensors(path: Path, tensors: dict[str, Tensor]) -> None:
     with atomic_path(path) as scratch:
         try:
             on_cpu = {name: tensor.cpu().contiguous() for name, tensor in tensors.items()}
+            # safetensors makes a file that only its owner can read, whatever the umask says.
+            scratch.touch()
+            mode = scratch.stat().st_mode
             save_file(on_cpu, scratch, {"format": FORMAT_VERSION})
+            with suppress(OSError):  # Some file systems have no modes.
+                scratch.chmod(mode)
         except SafetensorError as error:
             # safetensors hides the cause, a full disk for one, in its message.
             if code := re.search(r"os error (\d+)", str(error)):

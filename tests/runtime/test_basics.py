@@ -1,3 +1,5 @@
+import os
+
 import pytest
 import torch
 
@@ -5,6 +7,7 @@ from baselines.errors import UserError
 from baselines.runtime.devices import resolve_device
 from baselines.runtime.files import atomic_path
 from baselines.runtime.matmul import _onednn_applies, linear, matmul
+from baselines.runtime.tensor_files import write_tensors
 
 
 def test_fast_products_match_exact_ones(monkeypatch):
@@ -26,6 +29,15 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
         scratch.write_text("ne")
         raise KeyboardInterrupt
     assert [(own.name, own.read_text()) for own in tmp_path.iterdir()] == [("table.csv", "old")]
+
+
+def test_cached_tensors_are_as_readable_as_the_umask_allows(tmp_path):
+    before = os.umask(0o027)
+    try:
+        write_tensors(tmp_path / "states", {"a": torch.ones(1)})
+    finally:
+        os.umask(before)
+    assert (tmp_path / "states").stat().st_mode & 0o777 == 0o640
 
 
 @pytest.mark.parametrize(("name", "message"), [("gpu", "unknown device"), ("cuda:99", "is not there")])
