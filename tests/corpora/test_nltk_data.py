@@ -127,6 +127,15 @@ def test_the_error_gives_each_failure_and_the_remedy(runtime, downloads, write):
     assert cached(runtime) == []
 
 
+def test_nltks_refusal_of_a_proxy_keeps_its_remedy(runtime, downloads, monkeypatch):
+    def refuse(*_, **__):
+        raise ValueError(f"refusing a proxied fetch. {'Why. ' * 60}Opt in via NLTK_ALLOW_PROXIED_URLOPEN=1")
+
+    monkeypatch.setattr(nltk, "download", refuse)
+    with pytest.raises(Unavailable, match="set NLTK_ALLOW_PROXIED_URLOPEN=1"):
+        wsj_sample(runtime)
+
+
 def test_a_stalled_download_times_out(runtime, downloads, monkeypatch):
     finished = threading.Event()
     monkeypatch.setattr(nltk, "download", lambda *_, **__: finished.wait())

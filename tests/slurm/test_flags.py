@@ -11,7 +11,7 @@ import pytest
 
 from probing import run
 from probing.cli.executor_flags import slurm_from
-from probing.sweep.slurm import Slurm
+from probing.sweep.slurm import Slurm, Stage
 
 TREEBANK = Path(__file__).parents[1] / "data" / "treebank"
 RUN = ("run", "--data", TREEBANK, "--encoder", "bert", "--executor", "slurm")
@@ -113,6 +113,24 @@ def test_the_batch_scripts_chain_three_stages_and_the_submitter_loads_no_torch(p
     # Two subword modes by three thirds of the layers.
     assert {"--array=0-5%6", "--dependency=afterok:1"} <= directives(2)
     assert "--dependency=afterok:1,afterany:2" in directives(3)
+
+
+@pytest.mark.parametrize(
+    ("slurm", "seen"),
+    [
+        (Slurm(), ["SBATCH_ACCOUNT", "SBATCH_PARTITION", "SBATCH_QOS"]),
+        (Slurm(partition="gpu", options={"qos": "long"}), ["SBATCH_ACCOUNT"]),
+    ],
+)
+def test_variables_fill_gaps_but_override_no_flag(programs, tmp_path, monkeypatch, slurm, seen):
+    names = ["SBATCH_ACCOUNT", "SBATCH_PARTITION", "SBATCH_QOS", "SBATCH_TIMELIMIT", "SLURM_JOB_ID"]
+    for name in names:
+        monkeypatch.setenv(name, "1")
+    (programs / "sbatch").write_text("#!/bin/sh\nenv > seen; echo Submitted batch job 1\n")
+    slurm.run([Stage("only", [int])], tmp_path / "jobs")
+    lines = (tmp_path / "seen").read_text().splitlines()
+    assert [name for name in names if f"{name}=1" in lines] == seen
+    assert set(names) <= set(os.environ)
 
 
 def test_the_first_stage_encodes_for_all_the_others(command, tiny_bert, tmp_path, monkeypatch):
