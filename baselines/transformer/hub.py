@@ -12,6 +12,7 @@ from pathlib import Path
 from pickle import UnpicklingError
 from typing import TYPE_CHECKING, Any
 
+from baselines.catalogue import DEFAULT_TRANSFORMER
 from baselines.errors import Unavailable, UserError
 from baselines.runtime.files import file_digest
 from baselines.runtime.settings import Runtime
@@ -19,6 +20,8 @@ from baselines.runtime.settings import Runtime
 if TYPE_CHECKING:
     import torch
 
+# Any new commit on the hub, even to a README, would otherwise outdate the committed results.
+_PINNED = {DEFAULT_TRANSFORMER: "86b5e0934494bd15c9632b12f734a8a67f723594"}
 _MODEL_FILES = {".bin", ".codes", ".json", ".model", ".py", ".safetensors", ".txt"}
 _NO_CONVERSION = "DISABLE_SAFETENSORS_CONVERSION"
 _REMEDY = "Check the name, run once with a connection, or give a folder with --model"
@@ -113,7 +116,8 @@ class Pretrained:
         from huggingface_hub import errors, hf_hub_download
 
         def fetch() -> str:
-            return hf_hub_download(self.name, "config.json", local_files_only=self._offline)
+            commit = _PINNED.get(self.name)
+            return hf_hub_download(self.name, "config.json", revision=commit, local_files_only=self._offline)
 
         try:
             with _quiet("huggingface_hub"):

@@ -27,7 +27,8 @@ _SET_HERE = {
     "output",
     "signal",
 }
-_OWN_FLAG = {"partition": "partition", "time": "time", "mem": "memory", "cpus-per-task": "cpus"}
+_OWN_FLAG = {"partition": "partition", "time": "time", "cpus-per-task": "cpus", "cpus-per-gpu": "cpus"}
+_OWN_FLAG |= dict.fromkeys(["mem", "mem-per-cpu", "mem-per-gpu"], "memory")
 
 
 def add_executor_flags(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:

@@ -14,6 +14,7 @@ import torch
 from huggingface_hub import constants, errors
 from safetensors.torch import load_file
 
+from baselines.catalogue import DEFAULT_TRANSFORMER
 from baselines.errors import Unavailable, UserError
 from baselines.runtime.settings import Runtime
 from baselines.transformer.hub import Pretrained
@@ -57,6 +58,12 @@ def loaded(runtime):
         model.tokenizer.tokenize("the cat"),
         model.load_model().pooler.dense.weight.tolist(),
     )
+
+
+def test_only_the_default_model_is_pinned(hub):
+    for name in (DEFAULT_TRANSFORMER, NAME):
+        Pretrained(name, Runtime())
+    assert {path for path in hub.asked if "/main/" in path} == {f"/{NAME}/resolve/main/config.json"}
 
 
 def test_offline_sends_no_request(hub, tmp_path, monkeypatch):

@@ -13,9 +13,12 @@ import pytest
 from baselines.errors import Unavailable
 from baselines.runtime.settings import Runtime
 from probing.corpora import load_dataset, nltk_data
-from probing.corpora.wsj import wsj_sample
 
 FILES = ("combined/wsj_0001.mrg", "combined/wsj_0100.mrg", "combined/wsj_0199.mrg")
+
+
+def wsj_sample(runtime):
+    return load_dataset(runtime=runtime)
 
 
 @pytest.fixture

@@ -67,6 +67,7 @@ def test_times(text, minutes):
         (("--sbatch", "a b=c"), "not a long option"),
         (("--sbatch", "output=x"), "sets output itself"),
         (("--sbatch", "mem=4G"), "--memory"),
+        (("--sbatch", "mem-per-cpu=4G"), "--memory"),
         (("--executor", "local", "--gpus", "0"), "--gpus goes with --executor slurm"),
     ],
 )
