@@ -1,21 +1,12 @@
-import argparse
 import doctest
 import pkgutil
 import re
-import shlex
 from importlib import import_module
-from pathlib import Path
 
 import pytest
 
 from tests.conftest import TREEBANK
-
-ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-
-
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.MULTILINE | re.DOTALL)
+from tests.project.pages import PAGES, ROOT, blocks, commands
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -25,14 +16,7 @@ def test_links_lead_somewhere(page):
 
 
 def test_documented_commands_take_the_documented_flags():
-    text = "\n".join(block for page in PAGES for block in blocks(page, "sh")).replace("\\\n", " ")
-    lines = re.findall(r"(?:phrase-probe |-m probing\.)([a-z]+)([^|<>;\n]*)", text)
-    assert len(lines) > 20
-    for name, flags in lines:
-        parser = argparse.ArgumentParser(prog=name + flags)
-        import_module(f"probing.{name}").add_arguments(parser)
-        plain = re.sub(r"\$\w+", "1", re.sub(r'"\$\{\w+\[@\]\}"', "", flags))
-        parser.parse_args(shlex.split(plain.removesuffix('"' * (plain.count('"') % 2)), comments=True))
+    assert len([command for page in PAGES for command in commands(page)]) > 20
 
 
 def test_the_example_encoder_works(command, tmp_path, monkeypatch):

@@ -1,0 +1,28 @@
+"""The README and the docs, and the examples in them."""
+
+import argparse
+import re
+import shlex
+from importlib import import_module
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.MULTILINE | re.DOTALL)
+
+
+def commands(page):
+    """Each of our commands in the page's shell blocks, as its module and its parsed flags."""
+    text = "\n".join(blocks(page, "sh")).replace("\\\n", " ")
+    for name, words in re.findall(r"^(\w+)=\((.*?)\)", text, re.MULTILINE | re.DOTALL):
+        text = text.replace(f'"${{{name}[@]}}"', " ".join(words.split()))
+    text = re.sub(r"\./run_all\.sh(?! --test| --setup)", "phrase-probe compare", text)
+    for name, flags in re.findall(r"(?:phrase-probe |-m probing\.)([a-z]+)([^|<>;#\n]*)", text):
+        module, parser = import_module(f"probing.{name}"), argparse.ArgumentParser(prog=name + flags)
+        module.add_arguments(parser)
+        plain = flags.removesuffix('"' * (flags.count('"') % 2))
+        for line in dict.fromkeys(plain.replace("$codes", codes) for codes in ("0", "70")):
+            yield module, parser.parse_args(shlex.split(line), argparse.Namespace(command_line=name + line))
