@@ -117,6 +117,7 @@ def test_elmo_rows_wait_for_weights_and_then_fill(run, table, tmp_path, monkeypa
     assert run(*everything)[0] == 0 and set(table().status) == {"ok"}  # The weights are out of reach again.
 
 
+@pytest.mark.heavy
 def test_the_whole_comparison(command, flags, diora_pair, table, tmp_path):
     line = ("compare", *flags, *diora_pair, "--subwords", "mean", "--pool", "heuristic", "--layer", "1", "2")
     status, out, err = command(*line)
