@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING
 from baselines.catalogue import Variant
 from baselines.errors import UserError
 from probing.cli import sweep_flags
-from probing.cli.closing import report_problems, write_tables
+from probing.cli.closing import report_problems, work_done, write_tables
 from probing.cli.data_flags import add_data_flags, dataset_from
 from probing.cli.executor_flags import add_executor_flags, slurm_from
 from probing.cli.launch import launch
@@ -178,7 +178,7 @@ def _shard_job(args: argparse.Namespace, variants: Sequence[Variant], shard: Sha
     """A variant that fails is a row of the results and no failure of the job: the last job reports it."""
     request, sweep = _prepare(args, sweep_flags.registry_from(args), variants)
     request.run(sweep, shard)
-    log.info("%d rows computed, %d already stored", sweep.computed, sweep.reused)
+    log.info("%s", work_done(sweep))
     report_problems(sweep)
 
 

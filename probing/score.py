@@ -30,6 +30,11 @@ _CONVENTIONS = {
     "unsupervised": "grammar induction: no punctuation, one-word or whole-sentence spans; quote sentence F1",
     "evalb": "EVALB: every bracket above the tags, less what its parameters delete; quote corpus F1",
 }
+_LEFT_OUT = {
+    "paper": "The others have one word, and so no phrase",
+    "unsupervised": "The others have fewer than two words besides punctuation",
+    "evalb": "The others have no parse, or words that differ",
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -108,6 +113,8 @@ def _as_text(report: dict[str, Any]) -> str:
     head = [f"Convention: {report['convention']}", f"  {_CONVENTIONS[report['convention']]}"]
     head += [f"  {report['settings']}"] if "settings" in report else []
     head += [f"Sentences scored: {report['scored']:,} of {report['sentences']:,}"]
+    if report["scored"] < report["sentences"]:
+        head += [f"  {_LEFT_OUT[report['convention']]}"]
     columns = {"precision": "precision", "recall": "recall", "f1": "corpus F1", "sentence_f1": "sentence F1"}
     overall = [[name, *(score[key] for key in columns)] for name, score in scores.items()]
     by_label = [

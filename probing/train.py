@@ -100,12 +100,18 @@ def _read(sources: Sequence[str], args: argparse.Namespace, runtime: Runtime) ->
 
 
 def _without(held_out: Iterable[Sentence], sentences: Iterable[list[str]]) -> Iterator[list[str]]:
-    banned, dropped = {letters(sentence.words) for sentence in held_out}, 0
+    banned, dropped, kept = {letters(sentence.words) for sentence in held_out}, 0, 0
     for words in sentences:
         if letters(words) in banned:
             dropped += 1
         else:
+            kept += 1
             yield words
+    if dropped and not kept:
+        raise UserError(
+            "every sentence of the text is in the treebank too, and was left out. "
+            "--keep-train-text keeps those of its train part, and --no-dev keeps all"
+        )
     if dropped:
         log.info("left out %d sentences of the text that are in the treebank too", dropped)
 

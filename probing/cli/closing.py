@@ -19,7 +19,14 @@ def write_tables(sweep: Sweep) -> None:
     from probing.report import write_all
 
     write_all(sweep.store.out)
-    log.info("%d rows computed, %d already stored. Tables: %s", sweep.computed, sweep.reused, sweep.store.out)
+    log.info("%s. Tables and report.html: %s", work_done(sweep), sweep.store.out)
+
+
+def work_done(sweep: Sweep) -> str:
+    """`1 row computed, 2 already stored`."""
+    return (
+        f"{sweep.computed} {'row' if sweep.computed == 1 else 'rows'} computed, {sweep.reused} already stored"
+    )
 
 
 def report_problems(sweep: Sweep) -> int:

@@ -41,6 +41,7 @@ def build(reference: str, device: str) -> Any:
         raise UserError(f"cannot import {module_name} for --encoder {reference}: {_cause(error)}") from error
     if not callable(factory := getattr(module, attribute, None)):
         classes = [name for name, value in vars(module).items() if inspect.isclass(value)]
+        classes = [name for name in classes if name != PhraseEncoder.__name__]
         raise unknown_name(f"class in {module_name}:", attribute, classes)
     with _blamed_on(reference):
         return factory(device=device) if "device" in inspect.signature(factory).parameters else factory()

@@ -124,4 +124,6 @@ def family_slug(row: Row) -> str:
 
 
 def _last_part(model: str) -> str:
-    return model.rstrip("/").rpartition("/")[2]
+    """With the folder, where the file has a name that every training run gives."""
+    parts = model.rstrip("/").split("/")
+    return "/".join(parts[-2:]) if parts[-1] in ("best.safetensors", "last.safetensors") else parts[-1]

@@ -134,6 +134,12 @@ def test_the_paper_recipe_trains_on_elmos_character_cnn(command, sentences, tmp_
     assert saved.model.embedding_size == 16
 
 
+def test_text_that_is_all_in_the_treebank_is_refused_with_that_cause(command, glove, tmp_path):
+    flags = ["--data", TREEBANK, "--word-vectors", glove, "--out", tmp_path / "run"]
+    status, _, err = command("train", "--text", TREEBANK / "train.mrg", *flags)
+    assert status == 2 and "--keep-train-text" in err
+
+
 def test_the_command_scores_dev_trees_and_leaves_the_treebanks_sentences_out(
     command, sentences, glove, tmp_path
 ):

@@ -34,7 +34,7 @@ def wsj():
     ("rival", "claim"),
     [
         (60, "significantly ahead of diora (by"),
-        (85, "cannot be told from diora"),
+        (85, "cannot be told from diora ("),
         (99, "significantly behind diora"),
     ],
 )
@@ -55,7 +55,7 @@ def test_the_answer_has_its_caveats(wsj):
     assert "bert had 24 tries" in text
     assert "Word vectors: toy embeddings. Trained on: toy text. Chosen on: gold dev trees." in text
     assert "Not run, so not compared: elmo and elmo-ci." in text
-    assert "different weights" not in text
+    assert "The test split has 60 sentences." in text and "different weights" not in text
     stale = replace(probe(probe_row("diora", "shipped", "wsj-sample", replicate=9), 50), provenance={})
     assert "The rows of diora come from different weights" in said([*wsj, stale])
 
@@ -150,6 +150,13 @@ def test_the_untrained_control_is_of_the_same_checkpoint():
     text = outline.summary_markdown(Analysis(records))
     assert "untrained: diora (shipped) is above diora-random" in text
     assert "diora (mine) is above" not in text
+
+
+def test_a_table_describes_only_the_checkpoints_in_it(wsj):
+    mine = probe(probe_row("diora", "runs/icon/best.safetensors", "wsj-sample"), 80)
+    assert "in diora (icon/best.safetensors), is from checkpoint runs/icon/best" in said([*wsj, mine])
+    notes = " ".join(named([*wsj, mine])["table-1"].notes)
+    assert "DIORA here, in diora (shipped)" in notes and "icon" not in notes
 
 
 def test_a_users_encoder_is_not_described_as_our_diora():

@@ -28,7 +28,7 @@ def test_a_stopped_run_resumes_to_the_same_tables(name, status, start, run, tmp_
     heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
     stopped = start(*selection, env=os.environ | {"SIGNAL": name}, preexec_fn=heed)
     assert "Traceback" not in stopped.communicate()[1] and stopped.returncode == status
-    assert "1 rows computed, 2 already stored" in run(*selection)[2]
+    assert "1 row computed, 2 already stored" in run(*selection)[2]
     assert run(*selection, "--out", tmp_path / "unbroken", "--cache-dir", tmp_path / "other")[0] == 0
     assert csv_files(tmp_path / "out") == csv_files(tmp_path / "unbroken")
 

@@ -54,7 +54,7 @@ def test_rows_are_stored_once_and_others_are_left_alone(run, table):
     assert first.encoder.tolist() == ["bert", "bert", "majority"] and set(first.status) == {"ok"}
     assert first.test_accuracy[:2].min() > first.test_accuracy[2]
     assert run(*TWO_ROWS)[1] == out and "0 rows computed" in run(*TWO_ROWS)[2]
-    assert "1 rows computed" in run("--encoder", "span-length")[2]
+    assert "1 row computed" in run("--encoder", "span-length")[2]
     assert table().query("encoder != 'span-length'").test_accuracy.tolist() == first.test_accuracy.tolist()
     assert "3 rows computed" in run(*TWO_ROWS, "--seed", "1")[2] and len(table()) == 4
 

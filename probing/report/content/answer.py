@@ -43,10 +43,10 @@ def answer(data: Dataset) -> Section | None:
         *findings.mixed_weights(data),
         tables[0],
         findings.tries(data, headlines[0]),
-        _glossary(headlines),
-        *findings.what_diora_is(data),
+        *findings.what_diora_is(data, (entry.record for one in headlines for entry in one.entries)),
         _scores_figure(data, headlines),
         *tables[1:],
+        _glossary(headlines),
     )
 
 
@@ -85,7 +85,7 @@ def summary_table(data: Dataset, comparison: Comparison, name: str = "") -> Tabl
     medians = [findings.where_chosen(entry) for entry in comparison.rivals if _median(entry).endswith(" dev")]
     legend = {
         "Gap": "Gap: the score less that of the family that was best on dev; † marks one that a paired test "
-        "cannot tell from it (Holm-corrected, 5% level).",
+        "cannot tell from it at the 5% level. Every p-value is Holm-corrected.",
         "Seeds": f"Seeds: the range over {'k-means' if where.method == 'cluster' else 'probe'} seeds.",
         "Median": "Median: over the variants tried"
         + (f", {' or '.join(dict.fromkeys(medians))} where marked." if medians else "."),
@@ -96,12 +96,21 @@ def summary_table(data: Dataset, comparison: Comparison, name: str = "") -> Tabl
             notes.append(
                 f"Not run: {wording.count(entry.unfinished, 'more variant')} of {data.names(entry.row)}."
             )
+    notes += _split_size(comparison)
     if where.method == "cluster":
         notes.append("Clusters are named after the gold labels of the very split that is scored.")
     if where.split == "dev":
         notes.append("Variants were chosen on these same sentences, which favours families with many.")
     notes = [*filter(None, [" ".join(notes)]), *data.reasons(comparison.entries)]
     return Table(name, title, table.columns, table.sections, notes)
+
+
+def _split_size(comparison: Comparison) -> list[str]:
+    """The size of the scored split, if all rows agree on it."""
+    split = comparison.setup.split or "test"
+    sizes = {entry.record.provenance.get("data_sizes", {}).get(split, 0) for entry in comparison.rivals}
+    size = sizes.pop() if len(sizes) == 1 and comparison.setup.probe != "mdl" else 0
+    return [f"The {split} split has {wording.count(size, 'sentence')}."] if size else []
 
 
 def _line(data: Dataset, comparison: Comparison, entry: Entry) -> list[str]:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterable
 
 from probing.encoders.registry import DIORA_ENCODERS, SHIPPED
-from probing.records.schema import BOUNDS, CONTROLS
+from probing.records.schema import BOUNDS, CONTROLS, Record
 from probing.report import wording
 from probing.report.content.blocks import Dataset
 from probing.statistics.comparisons import Comparison, Entry, Gap, score
@@ -35,7 +36,7 @@ def standing(data: Dataset, comparison: Comparison) -> str:
     gaps.sort(key=lambda pair: pair[1].difference)
     if behind := [f"{data.names(e.row)} ({_size(gap)})" for e, gap in gaps if gap.verdict == "below"]:
         sentences.append(f"Here it is significantly behind {wording.listing(behind)}.")
-    if tied := [data.names(entry.row) for entry, gap in gaps if gap.verdict == "tied"]:
+    if tied := [f"{data.names(e.row)} ({_difference(gap)})" for e, gap in gaps if gap.verdict == "tied"]:
         sentences.append(f"It cannot be told from {wording.listing(tied)}.")
     if beaten := [(entry, gap) for entry, gap in gaps if gap.verdict == "above"]:
         nearest, gap = beaten[0]
@@ -71,11 +72,14 @@ def _size(gap: Gap) -> str:
     return f"by {points:.{1 if points >= 0.1 else 2}f} points, {wording.p_value(gap.p_holm)}"
 
 
+def _difference(gap: Gap) -> str:
+    return f"{wording.signed(gap.difference)} points, {wording.p_value(gap.p_holm)}"
+
+
 def versus(first: str, second: str, gap: Gap) -> str:
     """One paired test, as a clause."""
     if gap.verdict == "tied":
-        size = f"{wording.signed(gap.difference)} points, {wording.p_value(gap.p_holm)}"
-        return f"{first} cannot be told from {second} ({size})"
+        return f"{first} cannot be told from {second} ({_difference(gap)})"
     return f"{first} is {gap.verdict} {second} ({_size(gap)})"
 
 
@@ -146,14 +150,16 @@ def mixed_weights(data: Dataset) -> list[str]:
     return warnings
 
 
-def what_diora_is(data: Dataset) -> list[str]:
-    """Where the checkpoints behind the DIORA rows come from, as they say themselves."""
+def what_diora_is(data: Dataset, shown: Iterable[Record]) -> list[str]:
+    """Where the checkpoints behind the DIORA rows among `shown` come from, as they say themselves."""
     described: dict[str, dict[str, None]] = {}
-    for record in data.records:
+    for record in shown:
         encoder, model = family(record.row)
         if record.ok and encoder in DIORA_ENCODERS and encoder not in CONTROLS:
             about = record.provenance.get("about", {})
             facts = [f"{words}: {about[key].rstrip('.')}" for key, words in _ABOUT.items() if about.get(key)]
             origin = "our own training, not the paper's" if model == SHIPPED else f"checkpoint {model}"
-            described.setdefault(". ".join([origin, *facts]), {})[encoder] = None
-    return [f"DIORA here ({', '.join(names)}) is from {facts}." for facts, names in described.items()]
+            described.setdefault(". ".join([origin, *facts]), {})[data.names(record.row)] = None
+    return [
+        f"DIORA here, in {wording.listing([*names])}, is from {facts}." for facts, names in described.items()
+    ]

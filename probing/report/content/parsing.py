@@ -140,9 +140,10 @@ def _paper_table(data: Dataset, lines: _Lines, number: int) -> Table | None:
         return cells
 
     columns = [Column("Encoder", text=True)]
+    headings = ("Ours, corpus", "Ours, by sentence") if figures else ("Corpus", "By sentence")
     for trees in _TREES:
         group = f"{trees.capitalize()} trees"
-        columns += [Column(heading, group) for heading in ("Ours, corpus", "Ours, by sentence")]
+        columns += [Column(heading, group) for heading in headings]
         columns.append(Column("Paper (quoted)", group, quoted=True))
     subject = "the test split" if number == 1 else "sentences of up to 10 words, without punctuation"
     title = f"Labelled F1 on {subject} ({data.name})" + (
@@ -150,7 +151,7 @@ def _paper_table(data: Dataset, lines: _Lines, number: int) -> Table | None:
     )
     sections = _sections(lines)
     keys = [key for part in sections for key in part]
-    notes = _caveats(data, number, bool(figures))
+    notes = _caveats(data, lines, number, bool(figures))
     variants = [
         data.full_name(r) for key in keys for r in lines[key].values() if r.ok and wording.variant_name(r.row)
     ]
@@ -173,7 +174,7 @@ def _ours(record: Record | None) -> list[str]:
     return [f"{mean} ± {spread} / {highest}", " / ".join(filter(None, (by_sentence, its_highest)))]
 
 
-def _caveats(data: Dataset, number: int, beside_paper: bool) -> list[str]:
+def _caveats(data: Dataset, lines: _Lines, number: int, beside_paper: bool) -> list[str]:
     notes = [
         "Cells are mean ± deviation / maximum over k-means seeds. Each of the 25 clusters is named after its "
         "commonest gold label in the very split that is scored, so the naming is supervised. With induced "
@@ -194,7 +195,7 @@ def _caveats(data: Dataset, number: int, beside_paper: bool) -> list[str]:
         )
         if elmos := sorted({r.row.model for r in data.records if r.ok and r.row.encoder in _ELMOS}):
             notes.append(f"ELMo here is {wording.listing(elmos)}.")
-    notes += findings.what_diora_is(data)
+    notes += findings.what_diora_is(data, (record for own in lines.values() for record in own.values()))
     # The sentences of the second table have no punctuation.
     return [*notes, *_punctuation_rules(data, beside_paper)] if number == 1 else notes
 
