@@ -40,6 +40,10 @@ def folder(page, tmp_path, monkeypatch):
             (tmp_path / "trigrams.py").write_text(source)
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
+    for probe in ("adam", "mlp"):
+        monkeypatch.setattr(f"probing.methods.probes.{probe}.EPOCHS", 1)
+        monkeypatch.setattr(f"probing.methods.probes.{probe}.FEWEST_STEPS", 4)
+    monkeypatch.setattr("probing.methods.probes.linear.LARGE_STRENGTHS", (0.1,))
     monkeypatch.setattr("probing.report.figures.drawing.draw", lambda plot: (b"png", b"pdf"))
     return tmp_path
 
@@ -54,8 +58,12 @@ def shrink(name, args, bert, elmo):
         small |= {"seeds": 1}
     elif name == "data":
         small |= {"data": None} if args.paths else {}
-    elif name != "parse":
+    elif name == "parse":
+        small |= {} if args.fit_names else {"data": None}
+    else:
         small |= {"model": bert, "elmo": elmo}
+        if getattr(args, "encoder", "") is None:
+            small |= {"pool": ["avg"], "layer": ["1"]}
     vars(args).update({flag: value for flag, value in small.items() if flag in vars(args)})
 
 
