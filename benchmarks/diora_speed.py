@@ -1,7 +1,7 @@
 """Time our DIORA beside the original, after checking that both compute the same.
 
   git clone https://github.com/iesl/diora
-  python benchmarks/diora_speed.py diora
+  python -m benchmarks.diora_speed diora
 
 Both get the same weights, in float32 with a cell of 400. A training step is the forward and the backward
 pass, clipping and Adam, on 32 sentences. Parsing is the inside pass and decoding, on the dev sentences.
@@ -14,7 +14,6 @@ import argparse
 import multiprocessing
 import resource
 import sys
-import time
 from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -29,7 +28,7 @@ import torch
 
 from baselines.errors import UserError
 from baselines.runtime.devices import resolve_device
-from baselines.runtime.matmul import matmul
+from benchmarks.timing import clock, gemm_peak
 from diora_model.architecture import Decoding
 from diora_model.checkpoint import from_original
 from diora_model.inference import Corpus
@@ -82,21 +81,12 @@ def measure(work: Callable[[], Any], device: torch.device, repeats: int) -> Meas
     before = torch.cuda.memory_allocated() if on_gpu else psutil.Process().memory_info().rss
     times, outputs = [], []
     for _ in range(repeats):
-        start = clock(device)
+        start = clock()
         outputs.append(work())
-        times.append(clock(device) - start)
+        times.append(clock() - start)
     resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     return Measured(
         min(times), (torch.cuda.max_memory_allocated() if on_gpu else resident) - before, outputs[0]
-    )
-
-
-def clock(device: torch.device) -> float:
-    """One thread is timed by its processor time, which other work on the machine disturbs less."""
-    if device.type == "cuda":
-        torch.cuda.synchronize()
-    return (
-        time.process_time() if device.type == "cpu" and torch.get_num_threads() == 1 else time.perf_counter()
     )
 
 
@@ -159,12 +149,6 @@ def spans_of(tree: Any) -> list[tuple[int, int]]:
         return [(tree, tree + 1)]
     left, right = map(spans_of, tree)
     return [(left[0][0], right[0][1]), *left, *right]
-
-
-def gemm_peak(device: torch.device) -> float:
-    """Operations a second in a large float32 product, by the faster of torch's two routes."""
-    a = torch.randn(2048, 2048, device=device)
-    return 2 * 2048**3 / min(measure(lambda f=f: f(a, a), device, 4).seconds for f in (torch.mm, matmul))
 
 
 def operations(length: int, training: bool) -> int:
