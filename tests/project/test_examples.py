@@ -30,7 +30,7 @@ def models(tmp_path_factory):
 @pytest.fixture
 def folder(page, tmp_path, monkeypatch):
     """A working folder with the files that the examples name."""
-    for name in ("trees", "my-treebank"):
+    for name in ("trees", "my-treebank", "indonesian-icon"):
         shutil.copytree(TREEBANK, tmp_path / name)
     for name in ("trees.mrg", "gold.mrg"):
         shutil.copy(TREEBANK / "dev.mrg", tmp_path / name)
