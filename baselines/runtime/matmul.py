@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -36,6 +37,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         and x.device.type == "cpu"
         and x.dtype == weight.dtype == torch.float32
         and x.numel() * weight.shape[0] >= _SMALLEST_FOR_ONEDNN
+        and torch.backends.mkldnn.enabled
         and _onednn_applies()
     ):
         if not (weight.is_contiguous() or weight.T.is_contiguous()):
@@ -63,6 +65,18 @@ def arithmetic(precision: str) -> Iterator[None]:
         yield
     finally:
         torch.set_float32_matmul_precision(before)
+
+
+@contextmanager
+def many_shapes() -> Iterator[None]:
+    """For a block whose products have many shapes. With AVX2 alone, MKL is then faster than oneDNN."""
+    switch: Any = torch.backends.mkldnn
+    before = switch.enabled
+    switch.enabled = before and torch.backends.cpu.get_cpu_capability() != "AVX2"
+    try:
+        yield
+    finally:
+        switch.enabled = before
 
 
 def _onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
