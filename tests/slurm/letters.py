@@ -31,6 +31,9 @@ class Last(First):
         return words[-1].lower()
 
     def encode(self, sentences, spans):
+        # Every job calls this once to check the encoder. Only the shards are to be disturbed.
+        if "SLURM_ARRAY_TASK_ID" not in os.environ:
+            return super().encode(sentences, spans)
         if Path("crash").exists():
             os.write(2, b"the last words of this job\n")
             os._exit(7)
