@@ -5,13 +5,12 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from dataclasses import asdict
-from pathlib import Path
 
 import torch
 from torch import Tensor
 
 from baselines.encoder import PhraseEncoder, Sentences, Span, Spans, check_spans
-from baselines.errors import UserError, unknown_name
+from baselines.errors import UserError
 from baselines.runtime.devices import resolve_device
 from baselines.runtime.files import digest, file_digest
 from baselines.runtime.matmul import arithmetic
@@ -22,10 +21,9 @@ from diora_model.chart.filled import Chart
 from diora_model.checkpoint import read_checkpoint
 from diora_model.inference import Corpus, check_sentences
 from diora_model.model import Codebook, Diora
+from diora_model.shipped import FOLDER, checkpoint_file
 
-SHIPPED = Path(__file__).with_name("checkpoints")
-# Each kind, and the shipped checkpoint that it uses.
-KINDS = {"diora": "diora", "diora-cb": "diora-cb", "diora-cb-scores": "diora-cb", "diora-random": "diora"}
+SHIPPED = FOLDER
 
 _ALGORITHM_VERSION = 2
 
@@ -40,7 +38,7 @@ class DioraEncoder(PhraseEncoder):
     [[(0, 2), (0, 3)]]
 
     Args:
-        checkpoint: ours or the original's; None is the shipped one for `kind`.
+        checkpoint: a file, ours or the original's, or a shipped one: `small` (None), `appendix`, `distilled`.
         kind: `diora`; `diora-cb`, which needs a codebook; `diora-cb-scores`, the code scores of the two
             vectors as they enter the codebook; or `diora-random`, the checkpoint's architecture untrained.
         elmo: ELMo's official name or folder, for a checkpoint that was trained on its character CNN.
@@ -62,9 +60,7 @@ class DioraEncoder(PhraseEncoder):
         seed: int = 0,
         word_vectors: str | os.PathLike[str] | None = None,
     ) -> None:
-        if kind not in KINDS:
-            raise unknown_name("kind of DIORA", kind, KINDS)
-        path = SHIPPED / f"{KINDS[kind]}.safetensors" if checkpoint is None else Path(checkpoint).expanduser()
+        path = checkpoint_file(checkpoint, kind)
         saved = read_checkpoint(path)
         self._path, self._kind, self._runtime = path, kind, runtime
         self.model, self.decoding = saved.model, saved.decoding

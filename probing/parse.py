@@ -20,6 +20,7 @@ from pathlib import Path
 from baselines.errors import UserError
 from baselines.runtime.progress import progress
 from diora_model.architecture import MAX_WORDS, check_length
+from diora_model.shipped import checkpoint_file
 from probing.cli.data_flags import add_data_flags, dataset_from
 from probing.cli.launch import launch
 from probing.cli.runtime_flags import add_runtime_flags, runtime_from
@@ -127,7 +128,6 @@ def _fit(args: argparse.Namespace) -> None:
     from probing.methods.experiment import Context
     from probing.parsing.fitting import fit_names
     from probing.parsing.names import Names
-    from probing.parsing.parser import checkpoint_file
     from probing.sweep.budget import vector_memory
     from probing.vectors.source import VectorSource
 

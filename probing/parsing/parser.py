@@ -7,10 +7,11 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from baselines.encoder import Sentences
-from baselines.errors import UserError, unknown_name
+from baselines.errors import UserError
 from baselines.runtime.files import file_digest
 from baselines.runtime.settings import Runtime
-from diora_model.encoder import KINDS, SHIPPED, DioraEncoder
+from diora_model.encoder import DioraEncoder
+from diora_model.shipped import checkpoint_file
 from probing.corpora.escapes import escape_word
 from probing.corpora.types import LabelledSpan
 from probing.parsing.names import SHIPPED_NAMES, Names
@@ -18,13 +19,6 @@ from probing.parsing.names import SHIPPED_NAMES, Names
 WORD_TAG = "_"
 # Clusters hold phrases of two words or more, so nothing is known of a sentence of one.
 ONE_WORD_LABEL = "X"
-
-
-def checkpoint_file(checkpoint: Path | None, kind: str) -> Path:
-    """`checkpoint`, or the shipped one for that kind of vector."""
-    if kind not in KINDS:
-        raise unknown_name("kind of DIORA", kind, KINDS)
-    return checkpoint.expanduser() if checkpoint else SHIPPED / f"{KINDS[kind]}.safetensors"
 
 
 class Parser:

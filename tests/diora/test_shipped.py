@@ -3,7 +3,8 @@ import sys
 
 import pytest
 
-from diora_model import DioraEncoder
+from baselines.errors import Inapplicable, Unavailable
+from diora_model import DioraEncoder, shipped
 from diora_model.checkpoint import read_checkpoint
 from diora_model.encoder import SHIPPED
 from diora_model.training.recipes import RECIPES
@@ -40,3 +41,19 @@ def test_the_longest_sentence_allowed_takes_under_4_gb():
     )
     unit = 1 if sys.platform == "darwin" else 1024
     assert unit * int(subprocess.check_output([sys.executable, "-c", code])) < 4e9
+
+
+def test_names_find_their_files(tmp_path, monkeypatch):
+    assert [shipped.checkpoint_file("small", kind) for kind in ("diora", "diora-cb-scores")] == PAIR
+    assert DioraEncoder("small").fingerprint == DioraEncoder().fingerprint
+    with pytest.raises(Inapplicable, match="no codebook"):
+        DioraEncoder("distilled", kind="diora-cb")
+    monkeypatch.setitem(shipped.CHECKPOINTS, "appendix", shipped.Shipped("absent", tmp_path / "absent"))
+    with pytest.raises(Unavailable, match="not shipped yet"):
+        DioraEncoder("appendix")
+
+
+def test_a_file_with_a_shipped_name_is_still_that_file(trained, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "small").write_bytes(trained.read_bytes())
+    assert DioraEncoder("small").fingerprint == DioraEncoder(trained).fingerprint

@@ -1,0 +1,78 @@
+"""The checkpoints that come with the package, by name. Importing this module does not import torch."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from baselines.errors import Inapplicable, Unavailable, unknown_name
+
+FOLDER = Path(__file__).with_name("checkpoints")
+DEFAULT = "small"
+# Each kind of vector, and whether it needs a model with a codebook.
+NEEDS_CODEBOOK = {"diora": False, "diora-cb": True, "diora-cb-scores": True, "diora-random": False}
+
+
+@dataclass(frozen=True)
+class Shipped:
+    """A model without a codebook, and perhaps its twin with one.
+
+    Attributes:
+        title: its name in tables for people.
+        plain: the file without a codebook.
+        coded: the file with one; None if the model has no such twin.
+    """
+
+    title: str
+    plain: Path
+    coded: Path | None = None
+
+    def file(self, kind: str = "diora") -> Path | None:
+        """The file that gives this kind of vector; None if the model cannot give it."""
+        return self.coded if NEEDS_CODEBOOK[kind] else self.plain
+
+    def is_present(self, kind: str = "diora") -> bool:
+        """Whether this installation has that file."""
+        return (path := self.file(kind)) is not None and path.is_file()
+
+
+CHECKPOINTS = {
+    "small": Shipped("small", FOLDER / "diora.safetensors", FOLDER / "diora-cb.safetensors"),
+    "appendix": Shipped(
+        "appendix settings", FOLDER / "appendix.safetensors", FOLDER / "appendix-cb.safetensors"
+    ),
+    "distilled": Shipped("distilled", FOLDER / "distilled.safetensors"),
+}
+
+
+def shipped_name(checkpoint: str | os.PathLike[str] | None) -> str | None:
+    """The name in `CHECKPOINTS` that `checkpoint` stands for; None for a path. An existing file wins.
+
+    >>> shipped_name(None), shipped_name("distilled"), shipped_name("runs/mine/best.safetensors")
+    ('small', 'distilled', None)
+    """
+    if checkpoint is None:
+        return DEFAULT
+    given = os.fspath(checkpoint)
+    return given if given in CHECKPOINTS and not Path(given).is_file() else None
+
+
+def checkpoint_file(checkpoint: str | os.PathLike[str] | None, kind: str = "diora") -> Path:
+    """The file of a shipped checkpoint (None is `small`) for that kind of vector, or the path given.
+
+    Raises:
+        Inapplicable: the kind needs a codebook, and the shipped model has no twin with one.
+        Unavailable: the shipped model's file is not in this release.
+    """
+    if kind not in NEEDS_CODEBOOK:
+        raise unknown_name("kind of DIORA", kind, NEEDS_CODEBOOK)
+    if (name := shipped_name(checkpoint)) is None:
+        return Path(checkpoint or "").expanduser()
+    if (path := CHECKPOINTS[name].file(kind)) is None:
+        raise Inapplicable(f"the {name} checkpoint has no codebook")
+    if not path.is_file():
+        raise Unavailable(
+            f"the {name} checkpoint is not shipped yet", "docs/diora.md has the command that trains it"
+        )
+    return path
