@@ -52,7 +52,7 @@ def evaluate(
     from probing.encoders.registry import Models, Registry
     from probing.methods.probes.tasks import TASKS
     from probing.records.store import Store
-    from probing.report import write_all
+    from probing.report import check_folder, write_all
     from probing.report.frames import cluster_frame, probe_frame
     from probing.sweep.request import Request
     from probing.sweep.rows import PROBES, TREES, Rows
@@ -75,6 +75,8 @@ def evaluate(
     out = out and Path(out).expanduser()
     registry = Registry(Models(), runtime, seed, own={name: encoder})
     dataset = data if isinstance(data, Dataset) else load_dataset(data, runtime=runtime)
+    if out:
+        check_folder(Path(out), [dataset.name])
     request = Request(
         Rows(dataset.name, registry.models), [Variant(name)], method, [task], [probe], trees=[trees]
     )

@@ -147,6 +147,9 @@ def _splits(args: argparse.Namespace) -> list[str]:
 
 def _submit(slurm: Slurm, args: argparse.Namespace, variants: Sequence[Variant]) -> int:
     """Only the jobs read the data and load models."""
+    from probing.report import check_folder
+
+    check_folder(Path(args.out or "results").expanduser(), ())
     parts = min(args.shards or _SHARDS, len(bundles(variants)))
     if args.max_memory is None and not slurm.gpus:
         args.max_memory = slurm.memory * 3 // 4

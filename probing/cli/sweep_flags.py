@@ -105,9 +105,11 @@ def sweep_from(
 ) -> Sweep:
     """A sweep that stores into `--out`, which is made now so that a bad path fails before any work."""
     from probing.records.store import Store
+    from probing.report import check_folder
     from probing.sweep.runner import Sweep
 
     out = Path(args.out or default_out).expanduser()
+    check_folder(out, [dataset.name])
     sweep = Sweep(dataset, registry, Store(out), args.max_memory, args.force, args.command_line)
     out.mkdir(parents=True, exist_ok=True)
     return sweep

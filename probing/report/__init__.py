@@ -2,7 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from pathlib import Path
+
+
+def check_folder(out: Path, datasets: Iterable[str] | None = None) -> None:
+    """Make sure that writing the views in `out` would overwrite none of the user's files. Nothing is written.
+
+    Args:
+        datasets: the names of those about to be evaluated. Without them, the tables of any dataset count.
+
+    Raises:
+        UserError: a file under one of our names was edited, or is not ours.
+    """
+    from probing.report.ownership import Folder
+    from probing.report.wording import slug
+
+    Folder(Path(out)).check(None if datasets is None else set(map(slug, datasets)))
 
 
 def write_all(out: Path) -> None:
@@ -15,6 +31,7 @@ def write_all(out: Path) -> None:
     from probing.report.folder import refresh
 
     out = Path(out)
+    check_folder(out, ())
     out.mkdir(parents=True, exist_ok=True)
     with FileLock(out / ".tables.lock"):
         refresh(out)

@@ -40,9 +40,9 @@ def test_a_fresh_clone_keeps_every_byte_and_draws_nothing(written, tmp_path, dra
     assert contents(clone) == contents(written)
 
 
-def test_only_changed_or_damaged_figures_are_drawn_again(written, tmp_path, drawn):
+def test_only_changed_or_missing_figures_are_drawn_again(written, tmp_path, drawn):
     clone = shutil.copytree(written, tmp_path / "clone")
-    next(clone.glob("figures/*verb-tags.pdf")).write_bytes(b"cut short")
+    next(clone.glob("figures/*verb-tags.pdf")).unlink()
     record = next(record for record in Store(clone).records() if record.row.probe == "mdl")
     store(clone, [replace(record, details={**record.details, "curve": [[10, 2.0, 50.0]]})])
     write_all(clone)
@@ -73,7 +73,7 @@ def test_outdated_files_go_and_the_users_own_stay(written, tmp_path, drawn):
 def test_a_damaged_manifest_is_rebuilt_and_a_newer_one_refused(tmp_path, drawn):
     (store(tmp_path, TWO) / "outputs.json").write_text('{"format": 1, "fi')
     write_all(tmp_path)
-    assert "tables/toy_probe-summary.md" in json.loads((tmp_path / "outputs.json").read_text())["files"]
+    assert "tables/toy_probe-summary.md" in json.loads((tmp_path / "outputs.json").read_text())["hashes"]
     (tmp_path / "outputs.json").write_text('{"format": 2}')
     with pytest.raises(UserError, match="newer phrase-probe"):
         write_all(tmp_path)

@@ -1,0 +1,168 @@
+"""Which files in an output folder are ours to replace or remove.
+
+A file is ours if we noted its hash. `outputs.json` has the hashes of the current files, and travels with
+them. `.outputs-history` has every hash noted on this machine, each before its file was written, so neither a
+killed run nor a `git checkout` of some of the files leaves one that we do not know.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import re
+from collections.abc import Collection, Iterable, Mapping
+from os.path import lexists
+from pathlib import Path
+from typing import Any
+
+from baselines.errors import UserError
+from baselines.runtime.files import write_atomically
+
+MANIFEST, HISTORY = "outputs.json", ".outputs-history"
+FORMAT_VERSION = 1
+
+_OUR_NAMES = re.compile(
+    r"(probe|cluster|summary|pairs|per_label|by_length|scores)\.csv|summary\.md|report\.html"
+    r"|tables/(?P<table>[a-z0-9-]+)_([\w-]+-summary|probes|pairs|labels|table-[12]|cluster-measures"
+    r"|clusters_[\w-]+)\.(md|tex)"
+    r"|figures/(?P<figure>[a-z0-9-]+)_(scores|confusions|learning-curves|span-length|verb-tags"
+    r"|[\w-]+-(heat-map|layers)_[\w-]+)\.(png|pdf)"
+)
+# Version 0.1 noted no hashes. Its files are known by their form, where records lie beside them.
+_FORMS = {
+    ".csv": rb"(\xef\xbb\xbf)?dataset,[^\n]*,format\n(.*,1\n)?",
+    ".md": rb"(# Summary\n\n(## |There are no results)|\*\*[^\n]*\*\*\n\n\| ).*",
+    ".tex": rb"% Needs \\usepackage.*\\end\{table\}\n",
+    ".html": rb"\s*<!doctype html>.*Written by phrase-probe.*</html>\n",
+    ".png": rb"\x89PNG.*",
+    ".pdf": rb"%PDF.*",
+}
+
+
+def content_hash(name: str, content: bytes) -> str:
+    """The hash by which a file is known."""
+    return hashlib.sha256(_as_written(name, content)).hexdigest()[:20]
+
+
+def _as_written(name: str, content: bytes) -> bytes:
+    """Git on Windows changes the line ends of text, which is no edit."""
+    return content if name.startswith("figures/") else content.replace(b"\r\n", b"\n")
+
+
+class Folder:
+    """An output folder at one moment. No lock is needed to look: the files are read before the hashes.
+
+    Attributes:
+        contents: what each path under one of our names holds; None if it is not a file.
+    """
+
+    def __init__(self, out: Path) -> None:
+        self.out = out
+        paths = sorted(path for place in (out, out / "tables", out / "figures") for path in place.glob("*"))
+        named = {path.relative_to(out).as_posix(): path for path in paths}
+        found = {name: _bytes(path) for name, path in named.items() if _OUR_NAMES.fullmatch(name)}
+        # Another run may have removed an outdated file since it was listed.
+        self.contents = {name: own for name, own in found.items() if own is not None or lexists(out / name)}
+        self._has_records = any((out / "records").rglob("*.json"))
+        self._manifest = self._read(MANIFEST)
+        self._history: dict[str, list[str]] = self._read(HISTORY).get("files", {})
+        self._stamps: dict[str, str] = self._manifest.get("files", {})
+
+    def owns(self, name: str) -> bool:
+        """Whether this file is there, and as we wrote it."""
+        if (content := self.contents.get(name)) is None:
+            return False
+        noted = [*self._history.get(name, []), self._manifest.get("hashes", {}).get(name)]
+        if content_hash(name, content) in noted:
+            return True
+        if "hashes" in self._manifest or (any(noted) and not self._manifest) or not self._has_records:
+            return False
+        listed = "/" not in name or (name in self._stamps if self._manifest else self.owns("report.html"))
+        return listed and bool(re.fullmatch(_FORMS[Path(name).suffix], _as_written(name, content), re.DOTALL))
+
+    def is_current(self, name: str, stamp: str) -> bool:
+        """Whether this figure is there, and was drawn from what `stamp` stands for."""
+        found = stamp, content_hash(name, self.contents.get(name) or b"")
+        return found == (self._stamps.get(name), self._manifest.get("hashes", {}).get(name))
+
+    def check(self, stems: Collection[str] | None = None) -> None:
+        """Refuse a folder in which we could overwrite a user's file.
+
+        Args:
+            stems: how the names of the tables and figures to come begin, if that is known.
+        """
+        for place in (self.out, *(self.out / name for name in ("records", "tables", "figures"))):
+            if place.is_file():
+                raise UserError(f"{place} is a file, and a folder is needed there. Move it, or change --out")
+        known = {_stem(name) for name in (*self._stamps, *self._manifest.get("hashes", {}))}
+        self._refuse(
+            name
+            for name in self.contents
+            if not self.owns(name) and (stems is None or _stem(name) in {None, *stems, *known})
+        )
+
+    def replace(self, files: Mapping[str, bytes], stamps: Mapping[str, str]) -> None:
+        """Write these files, and remove our others. The caller holds the folder's lock."""
+        self._refuse(name for name in files if name in self.contents and not self.owns(name))
+        hashes = {name: content_hash(name, content) for name, content in files.items()}
+        old = {
+            name: content_hash(name, own) for name, own in self.contents.items() if own and self.owns(name)
+        }
+        if old != hashes:
+            history = {name: set(noted) for name, noted in self._history.items()}
+            for name, noted in (*old.items(), *hashes.items()):
+                history.setdefault(name, set()).add(noted)
+            self._write(HISTORY, files={name: sorted(noted) for name, noted in history.items()})
+        for name, content in files.items():
+            if old.get(name) != hashes[name]:
+                write_atomically(self.out / name, content)
+        for name in old.keys() - files.keys():
+            (self.out / name).unlink(missing_ok=True)
+        if (self._stamps, self._manifest.get("hashes")) != (stamps, hashes):
+            self._write(MANIFEST, files=stamps, hashes=hashes)
+
+    def _refuse(self, names: Iterable[str]) -> None:
+        if paths := [str(self.out / name) for name in names]:
+            verb, them = ("was", "it") if len(paths) == 1 else ("were", "them")
+            raise UserError(
+                f"{', '.join(paths)} {verb} edited, or not written by phrase-probe, and would be "
+                f"overwritten. Move, rename or delete {them}, or give another folder to --out"
+            )
+
+    def _read(self, name: str) -> dict[str, Any]:
+        """One of our two lists. A damaged one counts as empty."""
+        if not (self.out / name).exists():
+            return {}
+        text = _bytes(self.out / name) or b""
+        try:
+            content = json.loads(text)
+        except ValueError:
+            if self._has_records and re.match(rb'\{\s*"(files|format)"', text):
+                return {}
+            content = None
+        match content:
+            case {"format": int(version)} if version > FORMAT_VERSION:
+                raise UserError(
+                    f"{self.out / name} has format {version}, from a newer phrase-probe; upgrade first"
+                )
+            case {"format": 1, "files": dict()} if content.keys() <= {"format", "files", "hashes"}:
+                return content
+        self._refuse([name])
+        return {}
+
+    def _write(self, name: str, **content: Mapping[str, object]) -> None:
+        text = json.dumps({"format": FORMAT_VERSION, **content}, indent=1, sort_keys=True)
+        write_atomically(self.out / name, text + "\n")
+
+
+def _bytes(path: Path) -> bytes | None:
+    try:
+        return path.read_bytes()
+    except (FileNotFoundError, IsADirectoryError):
+        return None
+
+
+def _stem(name: str) -> str | None:
+    """The dataset's part of a table's or figure's name."""
+    match = _OUR_NAMES.fullmatch(name)
+    return match and (match["table"] or match["figure"])
