@@ -98,7 +98,7 @@ class _InputEmbeddings(WordVectors):
         super().__init__(runtime)
         self._model = Pretrained(name, runtime)
         # ALBERT and ELECTRA embed in fewer dimensions than their hidden states have.
-        self.dim = getattr(self._model.config, "embedding_size", None) or self._model.width
+        self.dim = getattr(self._model.text_config, "embedding_size", None) or self._model.width
         self.fingerprint = digest("input embeddings", _VERSION, self._model.revision)
         self.spec = _located(name)
         shown = Path(self.spec).name if Path(self.spec).is_absolute() else name
@@ -115,7 +115,7 @@ class _InputEmbeddings(WordVectors):
         return self._table.mean(0).to(self._device)
 
     def _vectors(self, words: Sequence[str]) -> Tensor:
-        (pieces,) = split_words(self._model.tokenizer, [words])
+        pieces = split_words(self._model.word_tokenizer, words)
         starts = torch.tensor([0, *accumulate(map(len, pieces[:-1]))])
         flat = torch.tensor([piece for own in pieces for piece in own])
         return torch.nn.functional.embedding_bag(flat, self._table, starts, mode="mean")

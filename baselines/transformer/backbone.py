@@ -17,9 +17,11 @@ from baselines.runtime.files import digest
 from baselines.runtime.matmul import arithmetic, linear
 from baselines.runtime.progress import progress
 from baselines.transformer.hub import Pretrained
-from baselines.transformer.subwords import special_tokens, split_words, windows
+from baselines.transformer.subwords import ignores_context, special_tokens, split_sentences, windows
 
-ALGORITHM_VERSION = 1
+ALGORITHM_VERSION = 2
+# Version 1 tokenized each word alone. Where that gives the same ids, its states and results remain valid.
+_WORD_BY_WORD_VERSION = 1
 _CPU_BATCH_PIECES = 768
 _DEFAULT_POSITIONS = 512
 
@@ -47,26 +49,23 @@ class TransformerBackbone(Backbone):
         self.width = pretrained.width
         self.layers = tuple(range(1, pretrained.depth + 1))
         self.has_ends = bool(self._before and self._after)
-        self.identity = digest("transformer", ALGORITHM_VERSION, pretrained.revision, random_seed)
+        version = _WORD_BY_WORD_VERSION if ignores_context(pretrained.tokenizer) else ALGORITHM_VERSION
+        self.identity = digest("transformer", version, pretrained.revision, random_seed)
         self.about = {"revision": pretrained.revision}
 
     def rows(self, sentences: Sentences) -> int:
-        pieces = sum(
-            len(word) for words in split_words(self._pretrained.tokenizer, sentences) for word in words
-        )
+        pieces = sum(len(aligned.ids) for aligned in split_sentences(self._pretrained.tokenizer, sentences))
         return pieces + len(sentences) * len(self._before + self._after)
 
     def compute(self, sentences: Sentences) -> States:
         inputs: list[_Input] = []
         words, ends, row = [], [], 0
-        for pieces in split_words(self._pretrained.tokenizer, sentences):
+        for aligned in split_sentences(self._pretrained.tokenizer, sentences):
             first = row
-            inputs += self._inputs([piece for word in pieces for piece in word], first)
+            inputs += self._inputs(aligned.ids, first)
             row += len(self._before)
-            for word in pieces:
-                words.append((row, row + len(word)))
-                row += len(word)
-            row += len(self._after)
+            words += [(row + start, row + end) for start, end in aligned.words]
+            row += len(aligned.ids) + len(self._after)
             ends.append((first, row - 1))
 
         layers = {layer: torch.empty(row, self.width, device=self.device) for layer in self.layers}
@@ -135,7 +134,7 @@ class TransformerBackbone(Backbone):
     def _positions(self) -> int:
         """The longest sequence that the model takes."""
         limits = [self._pretrained.tokenizer.model_max_length]
-        if (positions := getattr(self._pretrained.config, "max_position_embeddings", None) or 0) > 0:
+        if (positions := getattr(self._pretrained.text_config, "max_position_embeddings", None) or 0) > 0:
             # RoBERTa and its kin number positions from one past the padding id.
             table = getattr(getattr(self._model, "embeddings", None), "position_embeddings", None)
             padding = getattr(table, "padding_idx", None)

@@ -59,6 +59,11 @@ class Pretrained:
             return self._read(AutoConfig.from_pretrained)
 
     @property
+    def text_config(self) -> Any:
+        """The part of `config` that describes the stack which reads text. Multimodal models nest it."""
+        return getattr(self.config, "encoder", self.config).get_text_config()
+
+    @property
     def depth(self) -> int:
         """The number of blocks; the encoder's, in an encoder-decoder."""
         return self._size("num_hidden_layers")
@@ -70,13 +75,19 @@ class Pretrained:
 
     @cached_property
     def tokenizer(self) -> Any:
-        """A tokenizer for words that are already split, to which `[SEP]` in a text is text."""
+        """The model's own tokenizer, except that `[SEP]` in a text is text."""
+        return self._tokenizer()
+
+    @cached_property
+    def word_tokenizer(self) -> Any:
+        """The same for words on their own, each read as if a space came before it."""
+        return self._tokenizer(add_prefix_space=True)
+
+    def _tokenizer(self, **options: bool) -> Any:
         with self._loading("tokenizer"):
             from transformers import AutoTokenizer
 
-            tokenizer = self._read(
-                AutoTokenizer.from_pretrained, add_prefix_space=True, split_special_tokens=True
-            )
+            tokenizer = self._read(AutoTokenizer.from_pretrained, split_special_tokens=True, **options)
         # Without vocabulary files, transformers builds a tokenizer to which every word is unknown.
         if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
             if self._from_hub and self._offline:
@@ -102,12 +113,17 @@ class Pretrained:
                 torch.default_generator.manual_seed(random_seed)
                 trust = self.runtime.trust_remote_code
                 model = AutoModel.from_config(self.config, dtype=torch.float32, trust_remote_code=trust)
+        return self._text_stack(model).eval().requires_grad_(False)
+
+    def _text_stack(self, model: Any) -> torch.nn.Module:
+        """`model` without its decoder, and without its parts for images or sound."""
         if self.config.is_encoder_decoder:
             model = model.get_encoder()
-        return model.eval().requires_grad_(False)
+        kind = type(self.text_config)
+        return next((part for part in model.modules() if type(getattr(part, "config", None)) is kind), model)
 
     def _size(self, attribute: str) -> int:
-        size = getattr(self.config, attribute, None)
+        size = getattr(self.text_config, attribute, None)
         if not isinstance(size, int):
             raise UserError(f"{self.name} is not a text model with one stack of layers: no {attribute}")
         return size

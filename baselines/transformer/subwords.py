@@ -2,36 +2,110 @@
 
 from __future__ import annotations
 
+import re
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any, NamedTuple
 
-from baselines.encoder import Sentences
+from baselines.encoder import Sentences, Span
 
 
-def split_words(tokenizer: Any, sentences: Sentences) -> list[list[list[int]]]:
-    """The piece ids of each word of each sentence, without special tokens.
+class Aligned(NamedTuple):
+    """A sentence's piece ids, without special tokens, and each word's half-open range of them.
 
-    Every word has at least one piece: one that the tokenizer would drop (empty, or zero-width) becomes the
-    unknown token, so that later spans stay in place.
+    No range is empty. Two ranges overlap where one piece spans both words.
     """
-    types = list(dict.fromkeys(word for words in sentences for word in words))
-    if not types:
-        return [[] for _ in sentences]
-    unknown = [next((i for i in (tokenizer.unk_token_id, tokenizer.eos_token_id) if i is not None), 0)]
-    encoded = _encode(tokenizer, types, special=False)
-    pieces = {word: ids or unknown for word, ids in zip(types, encoded, strict=True)}
-    return [[pieces[word] for word in words] for words in sentences]
+
+    ids: list[int]
+    words: list[Span]
+
+
+def split_sentences(tokenizer: Any, sentences: Sentences) -> list[Aligned]:
+    """The pieces that the tokenizer gives for each `" ".join(words)`, aligned by character offsets.
+
+    A piece of white space alone goes with the next word. A word that is left without pieces (a zero-width
+    one, say) gets the unknown token, so that later spans stay in place.
+    """
+    texts, unknown = [" ".join(words) for words in sentences], _unknown(tokenizer)
+    if not texts:
+        return []
+    encoded = _encode(tokenizer, texts, return_offsets_mapping=tokenizer.is_fast)
+    offsets = encoded.get("offset_mapping") or [_offsets_by_prefix(tokenizer, words) for words in sentences]
+    return [_align(*own, unknown) for own in zip(sentences, encoded["input_ids"], offsets, strict=True)]
+
+
+def split_words(tokenizer: Any, words: Sequence[str]) -> list[list[int]]:
+    """The piece ids of each word on its own, or the unknown token. This is for context-free vectors only."""
+    types, unknown = list(dict.fromkeys(words)), _unknown(tokenizer)
+    encoded = _encode(tokenizer, [[word] for word in types], is_split_into_words=True)
+    pieces = {word: ids or [unknown] for word, ids in zip(types, encoded["input_ids"], strict=True)}
+    return [pieces[word] for word in words]
+
+
+def ignores_context(tokenizer: Any) -> bool:
+    """Whether a word has the same pieces in any sentence as alone. It is certain for BERT's kind only."""
+    if not tokenizer.is_fast:
+        return False
+    backend = tokenizer.backend_tokenizer
+    steps = [type(step).__name__ for step in (backend.normalizer, backend.pre_tokenizer, backend.model)]
+    phrases = any(re.search(r"\s", token) for token in tokenizer.get_added_vocab())
+    return steps == ["BertNormalizer", "BertPreTokenizer", "WordPiece"] and not phrases
 
 
 def special_tokens(tokenizer: Any) -> tuple[list[int], list[int]]:
     """The ids that the tokenizer puts before and after a sentence, such as [CLS] and [SEP]."""
-    (bare,), (whole,) = (_encode(tokenizer, ["a"], special) for special in (False, True))
+    bare, whole = (tokenizer("a", add_special_tokens=special)["input_ids"] for special in (False, True))
     start = next(i for i in range(len(whole) + 1) if whole[i : i + len(bare)] == bare)
     return whole[:start], whole[start + len(bare) :]
 
 
-def _encode(tokenizer: Any, words: list[str], special: bool) -> list[list[int]]:
-    batch = [[word] for word in words]
-    return tokenizer(batch, is_split_into_words=True, add_special_tokens=special, verbose=False)["input_ids"]
+def _encode(tokenizer: Any, batch: Sequence[object], **options: bool) -> Any:
+    return tokenizer(batch, add_special_tokens=False, return_attention_mask=False, verbose=False, **options)
+
+
+def _unknown(tokenizer: Any) -> int:
+    return next((i for i in (tokenizer.unk_token_id, tokenizer.eos_token_id) if i is not None), 0)
+
+
+def _align(words: Sequence[str], ids: list[int], offsets: Sequence[Span], unknown: int) -> Aligned:
+    if not words:
+        return Aligned([], [])
+    starts = _starts(words)
+    ends = [start + len(word.rstrip() or word) for start, word in zip(starts, words, strict=True)]
+    aligned = Aligned([], [])
+
+    def give_unknown_before(word: int) -> None:
+        while len(aligned.words) < word:
+            aligned.words.append((len(aligned.ids), len(aligned.ids) + 1))
+            aligned.ids.append(unknown)
+
+    for piece, (start, end) in zip(ids, offsets, strict=True):
+        # RoBERTa trims white space from offsets, so that a lone space is reported as empty, at its end.
+        first = min(bisect_right(ends, min(start, end - 1)), len(words) - 1)
+        last = max(first, bisect_left(starts, end) - 1)
+        give_unknown_before(first)
+        place = len(aligned.ids)
+        aligned.ids.append(piece)
+        for word in range(first, last + 1):
+            if word == len(aligned.words):
+                aligned.words.append((place, place + 1))
+            else:
+                aligned.words[word] = (aligned.words[word][0], place + 1)
+    give_unknown_before(len(words))
+    return aligned
+
+
+def _starts(words: Sequence[str]) -> list[int]:
+    return list(accumulate((len(word) + 1 for word in words[:-1]), initial=0))
+
+
+def _offsets_by_prefix(tokenizer: Any, words: Sequence[str]) -> list[Span]:
+    """For tokenizers written in Python, which give no offsets: a word has the pieces that it adds."""
+    prefixes = [" ".join(words[: count + 1]) for count in range(len(words))] or [""]
+    counts = [len(ids) for ids in _encode(tokenizer, prefixes)["input_ids"]]
+    starts, reached = _starts(words), list(accumulate(counts, max))
+    return [(start := starts[bisect_right(reached, piece)], start) for piece in range(counts[-1])]
 
 
 class Window(NamedTuple):

@@ -3,11 +3,25 @@
 import torch
 
 
+def pieces(tokenizer, words):
+    """The tokenizer's ordinary ids for the sentence, and the positions of each word's, found by character."""
+    text = " ".join(words)
+    encoded = tokenizer(text, return_offsets_mapping=True, return_special_tokens_mask=True)
+    word_at = [number for number, word in enumerate(words) for _ in f" {word}"][1:]
+    own = [[] for _ in words]
+    for position, (start, end) in enumerate(encoded["offset_mapping"]):
+        if not encoded["special_tokens_mask"][position]:
+            visible = [place for place in range(start, len(text)) if not text[place].isspace()]
+            for word in {word_at[place] for place in [p for p in visible if p < end] or visible[:1]}:
+                own[word].append(position)
+    return encoded["input_ids"], own
+
+
 def hidden_states(model, tokenizer, words):
-    encoded = tokenizer(words, is_split_into_words=True, return_tensors="pt")
+    ids, own = pieces(tokenizer, words)
     with torch.no_grad():
-        states = model(input_ids=encoded["input_ids"], output_hidden_states=True).hidden_states
-    return [layer[0] for layer in states], encoded.word_ids()
+        states = model(input_ids=torch.tensor([ids]), output_hidden_states=True).hidden_states
+    return [layer[0] for layer in states], own
 
 
 def pooled(vectors, pool, cls=None, eos=None):
@@ -22,12 +36,15 @@ def pooled(vectors, pool, cls=None, eos=None):
     return torch.cat([vector for name in pool.split("+") for vector in parts[name]])
 
 
-def span_vector(states, word_ids, span, subwords, pool, layers):
+def span_vector(states, positions, span, subwords, pool, layers):
     out = []
     for layer in layers:
         rows = states[layer]
-        words = [rows[[n for n, own in enumerate(word_ids) if own == word]] for word in range(*span)]
-        inside = torch.stack([word.mean(0) for word in words]) if subwords == "mean" else torch.cat(words)
+        words = positions[slice(*span)]
+        if subwords == "mean":
+            inside = torch.stack([rows[own].mean(0) for own in words])
+        else:
+            inside = rows[sorted({position for own in words for position in own})]
         out.append(pooled(inside, pool, rows[0], rows[-1]))
     return torch.cat(out)
 

@@ -14,6 +14,7 @@ from baselines.loading import Loader
 from baselines.runtime.settings import Runtime
 from baselines.transformer.backbone import TransformerBackbone
 from baselines.transformer.subwords import windows
+from tests import tiny_models
 from tests.baselines import naive
 
 SENTENCES = [
@@ -25,7 +26,7 @@ SPANS = [naive.all_spans(words) for words in SENTENCES]
 
 
 def check_against_naive(name, keep=lambda variant: True, tolerance=1e-4):
-    tokenizer = AutoTokenizer.from_pretrained(name, add_prefix_space=True)
+    tokenizer = AutoTokenizer.from_pretrained(name)
     model = AutoModel.from_pretrained(name, dtype=torch.float32).eval()
     model = model.get_encoder() if model.config.is_encoder_decoder else model
     states = [naive.hidden_states(model, tokenizer, words) for words in SENTENCES]
@@ -51,6 +52,14 @@ def test_every_variant_matches_the_naive_version(tiny_bert):
     assert check_against_naive(tiny_bert) == 2 * 6 * 9
 
 
+@pytest.mark.parametrize("kind", ["phrase_llama", "deberta_v3", "gemma3"])
+def test_other_architectures_match_the_naive_version(kind, tmp_path):
+    folder = getattr(tiny_models, f"write_random_{kind}")(tmp_path)
+    assert check_against_naive(folder) == 2 * 2 * (6 if kind == "deberta_v3" else 5)
+    for control in (Variant("bert-random", "mean", "avg", "2"), Variant("bert-ci", "", "avg")):
+        assert load(control, model=folder).encode([["the", "cat"]], [[(0, 2)]]).shape == (1, 16)
+
+
 def test_real_bert_matches_the_naive_version():
     name = "google-bert/bert-base-uncased"
     assert check_against_naive(name, lambda variant: variant.layer in ("7", "9..12"), 1e-3) == 24
@@ -65,6 +74,8 @@ def test_real_bert_matches_the_naive_version():
         ("distilbert/distilbert-base-uncased", 108),
         ("openai-community/gpt2", 150),
         ("google-t5/t5-small", 90),
+        ("answerdotai/ModernBERT-base", 300),
+        ("HuggingFaceTB/SmolLM2-135M", 330),
     ],
 )
 def test_other_real_models_match_the_naive_version(name, count):
