@@ -12,6 +12,8 @@ import textwrap
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from tabulate import tabulate
+
 from baselines.errors import UserError
 from probing.cli.data_flags import add_data_flags, corpus_from
 from probing.cli.launch import launch
@@ -70,10 +72,8 @@ def _summary(corpus: Corpus, args: argparse.Namespace) -> Iterator[str]:
     yield _field("skipped", ", ".join(f"{n:,} ({cause})" for cause, n in corpus.skipped.items()) or "none")
     yield _field("spans", "two or more words" if corpus.is_treebank else "one word or more")
     yield ""
-    rows = [_HEADINGS, *((part, *_counts(parts[part], shortest)) for part in parts)]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for part, *cells in rows:
-        yield part.ljust(widths[0]) + "".join(c.rjust(w + 3) for c, w in zip(cells, widths[1:], strict=True))
+    rows = [(part, *_counts(parts[part], shortest)) for part in parts]
+    yield tabulate(rows, _HEADINGS, "plain", intfmt=",")
     yield ""
     yield _field("labels", _tallied(Counter(span[2] for s in sentences for span in s.phrases(shortest))))
     yield _field("punctuation", _tallied(Counter(t for s in sentences for t in s.tags if t in punctuation)))
@@ -82,11 +82,11 @@ def _summary(corpus: Corpus, args: argparse.Namespace) -> Iterator[str]:
         yield _field("", f"{label}: {textwrap.shorten(' '.join(sentences[0].words[start:end]), 80)}")
 
 
-def _counts(sentences: Sequence[Sentence], shortest: int) -> list[str]:
+def _counts(sentences: Sequence[Sentence], shortest: int) -> list[int]:
     phrases = [sentence.phrases(shortest) for sentence in sentences]
     lengths = [len(sentence.words) for sentence in sentences]
     spans = sum(len({span[:2] for span in labelled}) for labelled in phrases)
-    return [f"{n:,}" for n in (len(sentences), sum(lengths), spans, sum(map(len, phrases)), max(lengths))]
+    return [len(sentences), sum(lengths), spans, sum(map(len, phrases)), max(lengths)]
 
 
 def _tallied(counts: Counter[str]) -> str:

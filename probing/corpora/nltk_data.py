@@ -23,7 +23,7 @@ from baselines.runtime.settings import Runtime
 
 WSJ_SAMPLE = "wsj-sample"
 DOWNLOAD_SECONDS = 120.0
-_FORMAT = 1
+_DAMAGE = (OSError, EOFError, KeyError, RuntimeError, ValueError, zipfile.BadZipFile, zlib.error)
 _PROXY_CONSENT = "NLTK_ALLOW_PROXIED_URLOPEN"
 
 log = logging.getLogger(__name__)
@@ -56,29 +56,27 @@ def cached_corpus(name: str, runtime: Runtime) -> Path:
     folder.mkdir(parents=True, exist_ok=True)
     lock = FileLock(folder / "nltk.lock")
     try:
-        lock.acquire(timeout=2)
+        held = lock.acquire(timeout=2)
     except Timeout:
         log.info("waiting for another run that is fetching NLTK's data")
-        lock.acquire()
-    try:
+        held = lock.acquire()
+    with held:
         if not _is_whole(path, name):
             if path.exists():
                 log.warning("%s is damaged, and will be rebuilt", path)
             _fetch(name, folder, runtime.offline)
-    finally:
-        lock.release()
     return path
 
 
 def _path(folder: Path, name: str) -> Path:
-    return folder / f"{name}.v{_FORMAT}.zip"
+    return folder / f"{name}.v1.zip"
 
 
 def _is_whole(path: Path, name: str) -> bool:
     try:
         with zipfile.ZipFile(path) as archive:
             return tuple(archive.namelist()) == CORPORA[name].files and archive.testzip() is None
-    except (OSError, EOFError, RuntimeError, ValueError, zipfile.BadZipFile, zlib.error):
+    except _DAMAGE:
         return False
 
 
@@ -88,24 +86,20 @@ def _fetch(name: str, folder: Path, offline: bool) -> None:
     package = CORPORA[name].package
     failures = ["no NLTK data folder has it"]
     # Only the lock's holder works here, so what is there already was left by a killed run.
-    scratch = folder / "download"
-    try:
-        for route in () if offline else (_from_nltk, _from_conda):
-            shutil.rmtree(scratch, ignore_errors=True)
-            scratch.mkdir(mode=0o700, exist_ok=True)
-            try:
-                roots = route(package, scratch.absolute())
-            except Unavailable as failure:
-                failures.append(failure.reason)
-                continue
+    scratch = folder.absolute() / "download"
+    for route in () if offline else (_from_nltk, _from_conda):
+        shutil.rmtree(scratch, ignore_errors=True)
+        scratch.mkdir(mode=0o700, exist_ok=True)
+        try:
+            roots = route(package, scratch)
             # conda-forge's package has every corpus, and is too large to install twice.
-            for other in CORPORA.keys() - {name}:
-                _copy(other, roots, folder)
-            if _copy(name, roots, folder):
+            if name in [corpus for corpus in CORPORA if _copy(corpus, roots, folder)]:
                 return
             failures.append("a download did not hold all of it")
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
+        except Unavailable as failure:
+            failures.append(failure.reason)
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
     raise Unavailable(
         f"cannot get NLTK's {package} corpus: {'; '.join(failures + ['--offline is set'] * offline)}",
         f"Run `python -m nltk.downloader -d DIR {package}` on a machine with a connection, copy DIR here and "
@@ -141,11 +135,9 @@ def _copy(name: str, roots: Iterable[Path], folder: Path) -> bool:
 
 def _contents(place: Path, corpus: NltkCorpus) -> list[bytes]:
     try:
-        if place.is_dir():
-            return [(place / file).read_bytes() for file in corpus.files]
-        with zipfile.ZipFile(place) as archive:
-            return [archive.read(f"{corpus.package}/{file}") for file in corpus.files]
-    except (OSError, EOFError, KeyError, zipfile.BadZipFile, zlib.error):
+        folder = place if place.is_dir() else zipfile.Path(place, f"{corpus.package}/")
+        return [(folder / file).read_bytes() for file in corpus.files]
+    except _DAMAGE:
         return []
 
 

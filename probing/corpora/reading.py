@@ -14,10 +14,11 @@ from baselines.errors import UserError
 from baselines.runtime.progress import progress
 from probing.corpora.brackets import RawTree, parse_brackets, start_of_content
 from probing.corpora.columns import column_documents, find_layout
+from probing.corpora.decoding import NotText
 from probing.corpora.faults import Malformed, NotACorpus, Tally
 from probing.corpora.json_lines import json_sentences
 from probing.corpora.options import ReadOptions
-from probing.corpora.sources import NotText, Source, TextFile, described, text_files
+from probing.corpora.sources import Source, TextFile, described, text_files
 from probing.corpora.trees import tree_sentences
 from probing.corpora.types import SPLITS, Sentence
 

@@ -12,13 +12,14 @@ from baselines.errors import UserError
 from baselines.runtime.progress import progress
 from probing.corpora.brackets import RawTree, parse_brackets
 from probing.corpora.columns import column_documents, find_layout
+from probing.corpora.decoding import NotText
 from probing.corpora.escapes import unescape_word
 from probing.corpora.faults import Malformed, Tally
 from probing.corpora.json_lines import is_content, json_records
 from probing.corpora.nli import SENTENCE_FIELDS, sentence_fields, table_records
 from probing.corpora.options import ReadOptions
 from probing.corpora.reading import corpus_files
-from probing.corpora.sources import NotText, Source, TextFile, described
+from probing.corpora.sources import Source, TextFile, described
 from probing.corpora.trees import tree_sentences
 
 _LINES_SAMPLED = 500

@@ -60,6 +60,10 @@ def test_packed_files_and_pipes(write, monkeypatch, name, pack):
         list(read_lines(write(packed[:-12], name)))
 
 
+def test_the_content_and_not_the_name_says_whether_a_file_is_packed(write):
+    assert list(read_lines(write(TEXT, "unpacked-by-a-browser.gz"))) == LINES
+
+
 def test_a_pipe_gives_each_line_as_it_arrives(monkeypatch):
     reader, writer = os.pipe()
     with open(reader) as stdin, open(writer, "wb", buffering=0) as pipe:
@@ -75,14 +79,11 @@ def test_a_pipe_gives_each_line_as_it_arrives(monkeypatch):
 @given(st.text("aé李\r\n", max_size=30), st.integers(1, 5))
 def test_lines_do_not_depend_on_how_the_bytes_arrive(text, size):
     class Trickle(io.BytesIO):
-        def peek(self, _):
-            return b""
-
-        def read1(self, _):
-            return self.read(size)
+        def readinto(self, buffer):
+            return super().readinto(memoryview(buffer)[:size])
 
     expected = re.split(r"\r*\n|\r", text)
-    lines = TextFile("f", ("f",), True, lambda: Trickle(text.encode())).lines()
+    lines = TextFile("f", ("f",), True, lambda: io.BufferedReader(Trickle(text.encode()))).lines()
     assert list(lines) == (expected if expected[-1] else expected[:-1])
 
 
