@@ -16,6 +16,7 @@ Flags are those of `phrase-probe compare`, among them:
 
 It installs into .venv, or into the active environment if that has torch, which is left as it is.
 $PYTHON names the interpreter that makes .venv.
+$PHRASE_PROBE_TORCH_INDEX names the package index of another build of torch, such as CPU-only or CUDA 12.6.
 EOF
 }
 
@@ -26,6 +27,7 @@ fail() {
 
 root=$(CDPATH='' cd -- "$(dirname -- "${BASH_SOURCE[0]}")" && pwd -P)
 torch_version=2.13.0
+torch_index=${PHRASE_PROBE_TORCH_INDEX:-}
 
 mode=compare out=results offline='' has_data=''
 for argument in "$@"; do
@@ -61,7 +63,36 @@ make_venv() {
 
 install() {
   "$python" -m pip install --quiet --disable-pip-version-check "$@" ||
-    fail "set-up failed; mend the cause above and run this again"
+    fail "set-up failed; fix the cause above and run this again"
+}
+
+warn_of_default_build() {
+  local gpus
+  echo "torch's default build for Linux includes CUDA 13, and downloads several gigabytes." >&2
+  if ! nvidia-smi -L >/dev/null 2>&1; then
+    echo "No GPU was found, so the much smaller CPU-only build would do." >&2
+  elif gpus=$(nvidia-smi --query-gpu=compute_cap,driver_version --format=csv,noheader 2>/dev/null) &&
+    echo "$gpus" | awk -F', *' '$1 + 0 > 0 && ($1 + 0 < 7.5 || $2 + 0 < 580) { old = 1 } END { exit !old }'; then
+    echo "warning: CUDA 13 needs compute capability 7.5 and driver 580, and this machine has: $gpus" >&2
+    echo "It needs the CUDA 12.6 build to use its GPU." >&2
+  fi
+  echo "For another build, set PHRASE_PROBE_TORCH_INDEX to its index URL (see pytorch.org/get-started)." >&2
+}
+
+install_torch() {
+  if [ -n "$torch_index" ]; then
+    install --index-url "$torch_index" "torch==$torch_version"
+  else
+    [ "$(uname -s)" != Linux ] || warn_of_default_build
+    # `==` also accepts a CPU-only build that pip is set up to find; `===` is the default build, with CUDA.
+    if nvidia-smi -L >/dev/null 2>&1; then install "torch===$torch_version"; else install "torch==$torch_version"; fi
+  fi
+  cksum <<<"$torch_index" >"$prefix/.torch-index"
+}
+
+other_build_wanted() {
+  [ -n "$torch_index" ] && [ "$prefix" = "$root/.venv" ] &&
+    [ "$(cat "$prefix/.torch-index" 2>/dev/null)" != "$(cksum <<<"$torch_index")" ]
 }
 
 prefix=${VIRTUAL_ENV:-}
@@ -71,18 +102,20 @@ python=$prefix/bin/python
 stamp=$prefix/.phrase-probe-ready
 wanted="$root $(cksum <"$root/setup.cfg")"
 
-if [ ! -x "$python" ] || [ "$(cat "$stamp" 2>/dev/null)" != "$wanted" ]; then
+if [ ! -x "$python" ] || [ "$(cat "$stamp" 2>/dev/null)" != "$wanted" ] || other_build_wanted; then
   [ -z "$offline" ] || fail "set-up needs a connection; run ./run_all.sh --setup once without --offline"
   echo "Setting up $prefix. The first time, this takes a few minutes." >&2
   if [ "$prefix" = "$root/.venv" ]; then
     # An installation that was cut short may hold half a package, which pip would take for a whole one.
     if [ -e "$prefix/.unfinished" ] || ! "$python" -m pip --version >/dev/null 2>&1; then make_venv; fi
+    if other_build_wanted && torch_of "$python" >/dev/null; then
+      rm -f "$stamp"
+      touch "$prefix/.unfinished"
+      "$python" -m pip uninstall --quiet --yes torch
+    fi
     torch_of "$python" >/dev/null || touch "$prefix/.unfinished"
   fi
-  if ! torch_of "$python" >/dev/null; then
-    # `==` also accepts a CPU-only build that pip is set up to find; `===` is the default build, with CUDA.
-    if nvidia-smi -L >/dev/null 2>&1; then install "torch===$torch_version"; else install "torch==$torch_version"; fi
-  fi
+  torch_of "$python" >/dev/null || install_torch
   (cd "$root" && install --editable '.[test]' "torch==$(torch_of "$python")")
   rm -f "$prefix/.unfinished"
   echo "$wanted" >"$stamp"

@@ -8,12 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-from filelock import FileLock
 from torch import Tensor
 
 from baselines.encoder import Sentences
 from baselines.runtime.devices import resolve_device
-from baselines.runtime.files import cache_root, digest
+from baselines.runtime.files import cache_lock, cache_root, digest
 from baselines.runtime.settings import Runtime
 from baselines.runtime.tensor_files import read_tensors, write_tensors
 
@@ -105,8 +104,7 @@ class Backbone(ABC):
     def _stored(self, sentences: Sentences, path: Path, layer: int) -> States:
         names = (str(layer), "words", "ends")
         if (found := read_tensors(path, names)) is None:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with FileLock(path.with_suffix(".lock")):
+            with cache_lock(path.with_suffix(".lock")):
                 if (found := read_tensors(path, names)) is None:
                     states = self.compute(sentences)
                     found = {str(number): _halved(states.layers.pop(number)) for number in self.layers}

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import codecs
+import logging
 import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, islice
 from pathlib import Path
 
 import numpy as np
@@ -28,6 +29,10 @@ ELMO = "elmo"
 _VERSION = 1
 _NUMBER = re.compile(rb"-?\d+\.\d+(e-?\d+)?")
 _TEXT_SUFFIXES = (".txt", ".vec")
+# Fewer words than these say little about a file: one short phrase may well be unknown.
+_WORDS_TO_REFUSE, _WORDS_TO_WARN = 5, 200
+
+log = logging.getLogger(__name__)
 
 
 class WordVectors(ABC):
@@ -88,7 +93,7 @@ def is_elmo(spec: str) -> bool:
 
 def _located(name: str) -> str:
     folder = Path(name).expanduser()
-    return str(folder.resolve()) if folder.is_dir() else name
+    return str(folder.resolve()) if folder.exists() else name
 
 
 class _InputEmbeddings(WordVectors):
@@ -130,7 +135,8 @@ class _ElmoTokens(WordVectors):
         self.dim = 2 * self._files.token_width
         self.fingerprint = digest("elmo tokens", _VERSION, self._files.fingerprint)
         self.spec = f"{ELMO}:{_located(name)}" if name else ELMO
-        self.description = f"ELMo character CNN ({self._files.name})"
+        mirror = f", from {self._files.mirror}" if self._files.mirror else ""
+        self.description = f"ELMo character CNN ({self._files.name}{mirror})"
 
     @cached_property
     def _elmo(self) -> Elmo:
@@ -151,6 +157,7 @@ class _TextFile(WordVectors):
         super().__init__(runtime)
         self._path = path
         self._promised: int | None = None
+        self._covers_some = self._warned = False
         first = next(self._lines(), None)
         if first is None:
             raise UserError(f"{path} is empty")
@@ -220,11 +227,36 @@ class _TextFile(WordVectors):
         raise UserError(f"{self._path}, line {number}: what follows the word is not all finite numbers")
 
     def _vectors(self, words: Sequence[str]) -> Tensor:
+        self._check_coverage(words, _WORDS_TO_REFUSE)
         vectors = np.zeros((len(words), self.dim), dtype=np.float32)
         with self._path.open("rb") as file:
             for row, word in enumerate(words):
-                if place := self._places.get(word) or self._places.get(word.lower()):
+                if place := self._place(word):
                     number, offset = place
                     file.seek(offset)
                     vectors[row] = self._parse(file.readline(), number)
         return torch.from_numpy(vectors)
+
+    def centre(self, words: Sequence[str]) -> Tensor:
+        self._check_coverage(words, 1)
+        return super().centre(words)
+
+    def _place(self, word: str) -> tuple[int, int] | None:
+        return self._places.get(word) or self._places.get(word.lower())
+
+    def _check_coverage(self, words: Sequence[str], enough: int) -> None:
+        """Refuse a file that has had none of the words so far, and warn of one that has few."""
+        types = list(dict.fromkeys(words))
+        known = sum(self._place(word) is not None for word in types)
+        self._covers_some |= known > 0
+        if not self._covers_some and len(types) >= enough:
+            raise UserError(
+                f"{self._path} has a vector for none of the text's words ({', '.join(map(repr, types[:3]))}, "
+                f"...). Its own are {', '.join(map(repr, islice(self._places, 3)))}, ... "
+                "Give vectors for the language of the text"
+            )
+        if not self._warned and len(types) >= _WORDS_TO_WARN and known < len(types) / 2:
+            self._warned = True
+            log.warning(
+                "%s has only %d of %d distinct words; the rest get zeros", self._path, known, len(types)
+            )

@@ -23,7 +23,7 @@ class ElmoBackbone(Backbone):
         self.width = files.token_width * (2 if contextual else 1)
         self.layers = (0, 1, 2) if contextual else (0,)
         self.identity = digest("elmo", ALGORITHM_VERSION, files.fingerprint, contextual)
-        self.about = {"revision": files.fingerprint}
+        self.about = files.about
 
     def compute(self, sentences: Sentences) -> States:
         with arithmetic(self.runtime.precision):

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import io
 import json
+import zipfile
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,6 +14,8 @@ from pathlib import Path
 import h5py
 
 from baselines.errors import UserError, unknown_name
+
+File = Path | zipfile.Path
 
 CHARACTERS = 261
 LSTM_LAYERS = 2
@@ -32,10 +37,21 @@ class Options:
     projection_clip: float | None
 
 
-def read_options(path: Path) -> Options:
-    """Parse an `options.json`, or raise a `UserError` that says what is wrong with it."""
+@contextmanager
+def reading(path: File) -> Iterator[None]:
+    """Report a damaged zip as the user's error."""
     try:
-        stored = json.loads(path.read_bytes())
+        yield
+    except (zipfile.BadZipFile, zlib.error, EOFError) as error:
+        raise UserError(f"{path} is cut short or damaged. Fetch the zip again") from error
+
+
+def read_options(path: File) -> Options:
+    """Parse an `options.json`, or raise a `UserError` that says what is wrong with it."""
+    with reading(path):
+        content = path.read_bytes()
+    try:
+        stored = json.loads(content)
         cnn, lstm = stored["char_cnn"], stored["lstm"]
         options = Options(
             character_width=_size(cnn["embedding"]["dim"]),
@@ -106,11 +122,13 @@ def array_shapes(options: Options) -> dict[str, tuple[int, ...]]:
 
 
 @contextmanager
-def open_weights(path: Path, options: Options) -> Iterator[h5py.File]:
+def open_weights(path: File, options: Options) -> Iterator[h5py.File]:
     """The weights file, once it is seen to hold what `options` describes."""
+    with reading(path):  # HDF5 seeks all over a file, which is very slow in a compressed one.
+        source = path if isinstance(path, Path) else io.BytesIO(path.read_bytes())
     try:
         # HDF5's locks fail on many network file systems, and the file is only read.
-        with h5py.File(path, "r", locking=False) as file:
+        with h5py.File(source, "r", locking=False) as file:
             for name, shape in array_shapes(options).items():
                 found = getattr(file.get(name), "shape", None)
                 if found != shape:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import logging
 import re
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from typing import TypeVar
 
 import psutil
@@ -14,13 +16,15 @@ from baselines.errors import UserError
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+log = logging.getLogger(__name__)
+
 
 def resolve_device(name: str | torch.device = "auto") -> torch.device:
     """The device of that name, or a `UserError` if this machine has none. `auto` is CUDA, else the CPU."""
     if isinstance(name, torch.device):
         return name
     if name == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        return torch.device("cuda" if torch.cuda.is_available() and _build_fits(0) else "cpu")
     if not re.fullmatch(r"cpu|mps|meta|cuda(:(0|[1-9][0-9]?))?", name):
         raise UserError(f"unknown device {name!r}. Choose from: auto, cpu, cuda, cuda:N, mps")
     device = torch.device(name)
@@ -29,7 +33,31 @@ def resolve_device(name: str | torch.device = "auto") -> torch.device:
         raise UserError(f"device {name} is not there: {cause}. Use --device cpu")
     if device.type == "mps" and not torch.backends.mps.is_available():
         raise UserError("device mps is not there: it needs macOS on Apple silicon. Use --device cpu")
+    if device.type == "mps" and torch.__version__ < "2.10":  # Pooling needs its `embedding_bag`.
+        raise UserError(f"device mps needs torch 2.10, not {torch.__version__}. Upgrade, or use --device cpu")
+    if device.type == "cuda":
+        _build_fits(device.index or 0)
     return device
+
+
+@cache
+def _build_fits(index: int) -> bool:
+    """Whether this build of torch has code for that GPU. If not, warn once."""
+    built = re.findall(r"(sm|compute)_(\d+)", " ".join(torch.cuda.get_arch_list()))
+    if not built:  # ROCm names its architectures otherwise.
+        return True
+    major, minor = torch.cuda.get_device_capability(index)
+    # Machine code (sm) runs on later cards of its generation; PTX (compute) runs on all later cards.
+    if any(
+        int(n) <= 10 * major + minor and (kind == "compute" or int(n) // 10 == major) for kind, n in built
+    ):
+        return True
+    log.warning(
+        "torch %s has no code for GPU %d (compute capability %d.%d), so --device auto uses the CPU and "
+        "--device cuda fails. Install a build that has: see the GPU section of docs/cluster.md",
+        torch.__version__, index, major, minor,
+    )  # fmt: skip
+    return False
 
 
 def free_memory(device: torch.device) -> int:

@@ -8,11 +8,11 @@ import re
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+import pooch
 import requests
-from filelock import FileLock
 
 from baselines.errors import Unavailable, UserError
-from baselines.runtime.files import PARTIAL_SUFFIX, write_atomically
+from baselines.runtime.files import PARTIAL_SUFFIX, cache_lock, write_atomically
 from baselines.runtime.progress import progress
 
 _RECEIPT_VERSION = 1
@@ -28,26 +28,31 @@ class _Receipt:
     edition: str | None = None
 
 
-def download(url: str, path: Path, *, size: int | None = None, offline: bool = False) -> Path:
+def download(
+    url: str, path: Path, *, size: int | None = None, sha256: str | None = None, offline: bool = False
+) -> Path:
     """Fetch `url` to `path`, unless it is already there and whole, and return `path`.
 
     Args:
         size: the file's bytes, where known. Otherwise the size that the server declares is checked.
+        sha256: the file's hash, where known. It is checked on every call.
         offline: open no connection.
 
     Raises:
         Unavailable: the file cannot be had. The reason is short and the same on every machine.
         OSError: the file cannot be written.
     """
-    if _is_whole(path, size):
+    if _is_whole(path, size, sha256):
         return path
     if offline:
         raise Unavailable("not downloaded, and the run is offline")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(_beside(path, ".lock")):
-        if not _is_whole(path, size):
+    with cache_lock(_beside(path, ".lock")):
+        if not _is_whole(path, size, sha256):
             path.unlink(missing_ok=True)
             _fetch(url, path, size)
+            if not _is_whole(path, size, sha256):
+                path.unlink()
+                raise Unavailable("the server's file has the wrong checksum")
     return path
 
 
@@ -59,8 +64,8 @@ def _bytes_in(path: Path) -> int:
     return path.stat().st_size if path.is_file() else 0
 
 
-def _is_whole(path: Path, size: int | None) -> bool:
-    if not path.is_file():
+def _is_whole(path: Path, size: int | None, sha256: str | None) -> bool:
+    if not path.is_file() or (sha256 and pooch.file_hash(path) != sha256.lower()):
         return False
     expected = _read_receipt(path).size if size is None else size
     return expected in (None, _bytes_in(path))

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import errno
 import hashlib
 import json
 import os
 import uuid
+import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from filelock import FileLock
 from platformdirs import user_cache_path
+
+from baselines.errors import UserError
 
 PARTIAL_SUFFIX = ".partial"
 
@@ -19,6 +24,23 @@ def cache_root(cache_dir: str | os.PathLike[str] | None = None) -> Path:
     """`cache_dir`, else $PHRASE_PROBE_CACHE, else the platform's cache folder for this user."""
     chosen = cache_dir or os.environ.get("PHRASE_PROBE_CACHE")
     return Path(chosen).expanduser() if chosen else user_cache_path("phrase-probe")
+
+
+@contextmanager
+def cache_lock(lock: Path) -> Iterator[None]:
+    """Hold a lock file in the cache while writing beside it. A read-only cache is a `UserError`."""
+    with ExitStack() as stack:
+        try:
+            lock.parent.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(FileLock(lock))
+        except OSError as error:
+            if error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS):
+                raise
+            raise UserError(
+                f"the cache is read-only, and this run must add to {lock.parent}. "
+                "Choose a writable folder with --cache-dir"
+            ) from error
+        yield
 
 
 @contextmanager
@@ -53,7 +75,7 @@ def digest(*values: object) -> str:
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:20]
 
 
-def file_digest(*paths: Path) -> str:
+def file_digest(*paths: Path | zipfile.Path) -> str:
     """A short hash of the files' bytes."""
     total = hashlib.sha256()
     for path in paths:

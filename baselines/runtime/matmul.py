@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import platform
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -57,7 +57,15 @@ def arithmetic(precision: str) -> Iterator[None]:
 
     Tensors stay float32. Hardware without the format computes in float32; CUDA uses TF32 for both.
     """
-    before = torch.get_float32_matmul_precision()
+    # torch has this setting for all devices and, since 2.9, one for each. Setting the first sets them all.
+    # Reading it raises an error if the caller's program has set one of the others.
+    backends: list[Any] = []
+    if hasattr(torch.backends, "fp32_precision"):
+        backends = [torch.backends.cuda.matmul, torch.backends.mkldnn.matmul]  # type: ignore[attr-defined]
+    own = [(backend, backend.fp32_precision) for backend in backends]
+    before = "highest"
+    with suppress(RuntimeError):
+        before = torch.get_float32_matmul_precision()
     torch.set_float32_matmul_precision(
         {"float32": "highest", "tf32": "high", "bfloat16": "medium"}[precision]
     )
@@ -65,6 +73,8 @@ def arithmetic(precision: str) -> Iterator[None]:
         yield
     finally:
         torch.set_float32_matmul_precision(before)
+        for backend, value in own:
+            backend.fp32_precision = value
 
 
 @contextmanager

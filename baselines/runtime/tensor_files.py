@@ -21,17 +21,21 @@ log = logging.getLogger(__name__)
 
 
 def read_tensors(path: Path, names: Iterable[str]) -> dict[str, Tensor] | None:
-    """The tensors of those names, on the CPU; None if the file is absent, damaged or of another format."""
+    """The tensors of those names, on the CPU; None if the file is absent, damaged or of another format.
+
+    They are copies. A view would keep the file mapped, and Windows cannot replace or delete a mapped file.
+    """
     try:
         with safe_open(path, framework="pt") as file:
             if (file.metadata() or {}).get("format") != FORMAT_VERSION:
                 return None
-            return {name: file.get_tensor(name) for name in names}
+            return {name: file.get_tensor(name).clone() for name in names}
     except FileNotFoundError:
         return None
     except SafetensorError:
         log.warning("the cache file %s is damaged and will be rebuilt", path)
-        path.unlink(missing_ok=True)
+        with suppress(OSError):  # In a read-only cache, the writer reports the cause.
+            path.unlink()
         return None
 
 

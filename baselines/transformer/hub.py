@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 _PINNED = {DEFAULT_TRANSFORMER: "86b5e0934494bd15c9632b12f734a8a67f723594"}
 _MODEL_FILES = {".bin", ".codes", ".json", ".model", ".py", ".safetensors", ".txt"}
 _NO_CONVERSION = "DISABLE_SAFETENSORS_CONVERSION"
+_PATIENCE_SECONDS = 2
 _REMEDY = "Check the name, run once with a connection, or give a folder with --model"
 
 
@@ -137,6 +138,8 @@ class Pretrained:
 
         try:
             with _quiet("huggingface_hub"):
+                if not self._offline and self._cached_config() and not self._hub_answers():
+                    self._offline = True
                 config = self._or_from_cache(fetch)
         except errors.HFValidationError:
             raise UserError(f"model {self.name!r} is neither a folder nor a hub name") from None
@@ -154,6 +157,22 @@ class Pretrained:
                 f"model {self.name!r} is neither a folder nor a hub model that you have access to"
             ) from None
         return Path(config).parent
+
+    def _cached_config(self) -> str | None:
+        from huggingface_hub import try_to_load_from_cache
+
+        path = try_to_load_from_cache(self.name, "config.json", revision=_PINNED.get(self.name))
+        return path if isinstance(path, str) else None
+
+    def _hub_answers(self) -> bool:
+        """Ask once, briefly. The libraries would retry for most of a minute before they used the cache."""
+        from huggingface_hub import errors, get_hf_file_metadata, hf_hub_url
+
+        url = hf_hub_url(self.name, "config.json", revision=_PINNED.get(self.name))
+        try:
+            return bool(get_hf_file_metadata(url, timeout=_PATIENCE_SECONDS).commit_hash)
+        except (errors.HTTPError, OSError):
+            return False
 
     def _read(self, from_pretrained: Callable[..., Any], **options: Any) -> Any:
         options["trust_remote_code"] = self.runtime.trust_remote_code

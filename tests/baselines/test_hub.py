@@ -89,10 +89,12 @@ def test_offline_fetches_no_code_for_an_untrained_model(hub):
 
 
 @pytest.mark.parametrize("fault", ["ConnectError", "ConnectTimeout", "ProxyError"])
-def test_a_filled_cache_serves_when_the_hub_is_out_of_reach(hub, fault):
+def test_a_filled_cache_serves_when_the_hub_is_unreachable(hub, fault):
     expected = loaded(Runtime())
     hub.fault = getattr(httpx, fault)
+    hub.asked.clear()
     assert loaded(Runtime()) == expected
+    assert len(hub.asked) == 1  # No retries, and no further files.
 
 
 def test_a_refusing_proxy_and_an_empty_cache(hub):

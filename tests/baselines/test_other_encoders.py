@@ -3,6 +3,7 @@ import torch
 
 from baselines import load, variants
 from baselines.elmo import Elmo, find_elmo
+from baselines.errors import UserError
 from baselines.runtime.settings import Runtime
 from baselines.word_vectors import load_word_vectors
 from tests.baselines import naive
@@ -40,3 +41,15 @@ def test_bert_ci_pools_the_vectors_that_diora_starts_from(tiny_bert):
 def test_span_length_knows_the_length_alone():
     vectors = load("span-length").encode([["w"] * 60], [[(0, 1), (3, 5), (0, 2), (0, 60)]])
     assert vectors.argmax(1).tolist() == [0, 1, 1, 39] and vectors.sum() == 4
+
+
+def test_a_file_of_word_vectors_must_cover_the_text(tmp_path, caplog):
+    (path := tmp_path / "vectors.txt").write_text("der 1 2\nHund 3 4\n")
+    with pytest.raises(UserError, match="vectors.txt has a vector for none of .*'The'.*'der'"):
+        load("bert-ci", pool="avg", model=path).encode(SENTENCES, SPANS)
+    vectors = load_word_vectors(path, Runtime())
+    with pytest.raises(UserError, match="none of"):
+        vectors.centre(["cat"])  # Training gives its whole vocabulary, however small.
+    assert not vectors(["cat"]).any() and vectors(["der"]).any() and not vectors(list("abcdef")).any()
+    vectors(["der", *map(str, range(299))])
+    assert "only 1 of 300 distinct words" in caplog.text

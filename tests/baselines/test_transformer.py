@@ -98,6 +98,16 @@ def test_one_forward_pass_serves_every_variant_and_later_runs(tiny_bert, tmp_pat
     torch.testing.assert_close(stored, exact, rtol=2e-3, atol=1e-3)
 
 
+def test_a_filled_cache_is_only_read(tiny_bert, tmp_path, monkeypatch):
+    def encode():
+        loader = Loader(Runtime(cache_dir=tmp_path), store=True)
+        return loader.load(Variant("bert", "mean", "max", "2"), str(tiny_bert)).encode(SENTENCES, SPANS)
+
+    expected = encode()
+    monkeypatch.setattr("baselines.backbone.cache_lock", None)
+    assert torch.equal(encode(), expected)
+
+
 def test_states_too_large_for_half_precision_stay_whole():
     assert _halved(torch.tensor([[1.0, -7e4]])).dtype == torch.float32
 

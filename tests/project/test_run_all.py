@@ -18,6 +18,7 @@ for argument in "$@"; do printf '%s|' "$argument"; done >>"$LOG"
 echo >>"$LOG"
 case "$*" in
   *"-m venv"*) rm -rf "$4"; mkdir -p "$4/bin"; cp "$PYTHON" "$4/bin/python" ;;
+  *uninstall*) rm "$home/torch" ;;
   *--editable*) exit "${FAIL:-0}" ;;
   *torch==*) echo 2.13.0 >"$home/torch" ;;
 esac
@@ -42,13 +43,16 @@ def checkout(tmp_path):
 
 @pytest.fixture
 def run_all(checkout, tmp_path):
-    def run(*args, cwd=checkout, gpu=False, **variables):
+    def run(*args, cwd=checkout, gpu="", **variables):
         log = tmp_path / "log"
         log.write_text("")
-        tools = executable(tmp_path / "tools" / "nvidia-smi", f"#!/bin/sh\nexit {int(not gpu)}\n").parent
+        tools = tmp_path / "tools"
+        executable(tools / "nvidia-smi", f"#!/bin/sh\necho {gpu}\nexit {int(not gpu)}\n")
+        executable(tools / "uname", "#!/bin/sh\necho Linux\n")
         python = executable(tools / "python", PYTHON)
         env = {"PATH": f"{tools}{os.pathsep}{os.environ['PATH']}", "LOG": log, "PYTHON": python, **variables}
         done = subprocess.run([checkout / "run_all.sh", *args], cwd=cwd, env=env, capture_output=True)
+        run.stderr = done.stderr.decode()
         return done.returncode, log.read_text().splitlines()
 
     return run
@@ -74,8 +78,23 @@ def test_a_broken_set_up_starts_again(run_all):
     assert status == 0 and calls[0].startswith("-m|venv|--clear|")
 
 
-def test_a_gpu_gets_the_cuda_build(run_all):
-    assert run_all("--setup", gpu=True)[1][1].endswith("|torch===2.13.0|")
+@pytest.mark.parametrize(
+    ("gpu", "fits"),
+    [("7.5, 580.65.06", True), ("12.0, 590.1", True), ("7.0, 580.1", False), ("8.0, 535.2", False)],
+)
+def test_a_gpu_gets_the_cuda_build_and_a_warning_if_it_does_not_fit(run_all, gpu, fits):
+    assert run_all("--setup", gpu=gpu)[1][1].endswith("|torch===2.13.0|")
+    assert ("needs the CUDA 12.6 build" not in run_all.stderr) == fits
+
+
+def test_a_variable_names_another_build(run_all):
+    run_all("--setup")
+    assert "gigabytes" in run_all.stderr and "PHRASE_PROBE_TORCH_INDEX" in run_all.stderr
+    other = {"PHRASE_PROBE_TORCH_INDEX": "http://127.0.0.1/cpu"}
+    status, calls = run_all("--setup", **other)
+    assert status == 0 and calls[1].endswith("|--index-url|http://127.0.0.1/cpu|torch==2.13.0|")
+    assert "gigabytes" not in run_all.stderr
+    assert run_all("--setup", **other) == run_all("--setup") == (0, [])
 
 
 def test_an_active_environment_keeps_its_torch(run_all, checkout, tmp_path):

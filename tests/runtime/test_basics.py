@@ -1,13 +1,15 @@
+import errno
 import os
+from pathlib import Path
 
 import pytest
 import torch
 
 from baselines.errors import UserError
-from baselines.runtime.devices import resolve_device
-from baselines.runtime.files import atomic_path
-from baselines.runtime.matmul import _onednn_applies, linear, matmul
-from baselines.runtime.tensor_files import write_tensors
+from baselines.runtime.devices import _build_fits, resolve_device
+from baselines.runtime.files import atomic_path, cache_lock
+from baselines.runtime.matmul import _onednn_applies, arithmetic, linear, matmul
+from baselines.runtime.tensor_files import read_tensors, write_tensors
 
 
 def test_fast_products_match_exact_ones(monkeypatch):
@@ -44,3 +46,53 @@ def test_cached_tensors_are_as_readable_as_the_umask_allows(tmp_path):
 def test_absent_devices_are_refused(name, message):
     with pytest.raises(UserError, match=message):
         resolve_device(name)
+
+
+@pytest.mark.parametrize(
+    ("card", "device"), [((7, 0), "cpu"), ((7, 5), "cuda"), ((8, 9), "cuda"), ((13, 0), "cuda")]
+)
+def test_a_gpu_that_the_build_cannot_use_is_named(monkeypatch, caplog, card, device):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_75", "sm_86", "sm_90a", "compute_120"])
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda index: card)
+    monkeypatch.setattr("baselines.runtime.devices._build_fits", _build_fits.__wrapped__)
+    assert resolve_device("auto").type == device
+    assert ("compute capability 7.0" in caplog.text) == (device == "cpu")
+
+
+def test_mps_needs_a_recent_torch(monkeypatch):
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+    version = type(torch.__version__)
+    monkeypatch.setattr(torch, "__version__", version("2.10.0"))
+    assert resolve_device("mps").type == "mps"
+    monkeypatch.setattr(torch, "__version__", version("2.9.1"))
+    with pytest.raises(UserError, match="needs torch 2.10"):
+        resolve_device("mps")
+
+
+@pytest.mark.skipif(not hasattr(torch.backends, "fp32_precision"), reason="needs torch 2.9")
+@pytest.mark.parametrize(("precision", "inside"), [("float32", "ieee"), ("tf32", "tf32")])
+def test_a_callers_own_precision_setting_is_kept(request, precision, inside):
+    cuda = torch.backends.cuda.matmul
+    request.addfinalizer(lambda: setattr(cuda, "fp32_precision", "none"))
+    cuda.fp32_precision = "tf32"
+    with arithmetic(precision):
+        assert (cuda.fp32_precision, cuda.allow_tf32) == (inside, inside == "tf32")
+    assert cuda.fp32_precision == "tf32"
+
+
+@pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="needs Linux's list of mapped files")
+def test_reading_leaves_no_file_mapped(tmp_path):
+    write_tensors(tmp_path / "states", {"a": torch.ones(9)})
+    found = read_tensors(tmp_path / "states", ["a"])
+    assert str(tmp_path) not in Path("/proc/self/maps").read_text() and found["a"].sum() == 9
+
+
+@pytest.mark.parametrize("code", [errno.EACCES, errno.EROFS])
+def test_a_read_only_cache_is_the_users_error(tmp_path, monkeypatch, code):
+    def refuse(*args, **options):
+        raise OSError(code, os.strerror(code))
+
+    monkeypatch.setattr(Path, "mkdir", refuse)
+    with pytest.raises(UserError, match="read-only.*--cache-dir"), cache_lock(tmp_path / "new" / "a.lock"):
+        pass

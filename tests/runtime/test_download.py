@@ -1,4 +1,5 @@
 import errno
+import hashlib
 import os
 import random
 import socket
@@ -94,6 +95,15 @@ def test_a_file_of_the_wrong_size_is_refused(server, url, path, declared):
     server.declares_length = declared
     assert reason(url, path, size=len(BODY) - 1) == "the server's file has the wrong size"
     assert not path.exists()
+
+
+def test_a_checksum_guards_the_download_and_the_cached_file(server, url, path):
+    sha256 = hashlib.sha256(BODY).hexdigest()
+    assert reason(url, path, sha256="0" * 64) == "the server's file has the wrong checksum"
+    assert not path.exists()
+    download(url, path, sha256=sha256).write_bytes(BODY[::-1])
+    assert "offline" in reason(url, path, sha256=sha256, offline=True)
+    assert download(url, path, sha256=sha256).read_bytes() == BODY
 
 
 def test_reasons_name_no_address(server, url, path):
