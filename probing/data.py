@@ -20,6 +20,7 @@ from probing.cli.launch import launch
 from probing.cli.runtime_flags import add_cache_flags
 from probing.corpora.json_lines import to_json
 from probing.corpora.loading import Corpus
+from probing.corpora.options import FORMATS
 from probing.corpora.types import SPLITS, Sentence
 
 _HEADINGS = ("", "sentences", "words", "spans", "labelled spans", "longest")
@@ -67,7 +68,7 @@ def _summary(corpus: Corpus, args: argparse.Namespace) -> Iterator[str]:
     files = len({document.file.name for document in corpus.documents})
 
     yield _field("dataset", name)
-    yield _field("format", f"{corpus.format}, in {files:,} file{'s' * (files > 1)}")
+    yield _field("format", f"{FORMATS[corpus.format]}, in {files:,} file{'s' * (files > 1)}")
     yield _field("split", method)
     yield _field("skipped", ", ".join(f"{n:,} ({cause})" for cause, n in corpus.skipped.items()) or "none")
     yield _field("spans", "two or more words" if corpus.is_treebank else "one word or more")

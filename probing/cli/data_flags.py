@@ -7,7 +7,7 @@ from dataclasses import fields
 
 from baselines.runtime.settings import Runtime
 from probing.corpora.loading import Corpus, read_corpus
-from probing.corpora.options import ReadOptions
+from probing.corpora.options import FORMATS, ReadOptions
 from probing.corpora.types import Dataset
 
 
@@ -33,6 +33,10 @@ def add_data_flags(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--split-seed", type=int, default=0, metavar="N", help="for a corpus that has no split (default: 0)"
     )
+    group.add_argument("--format", choices=FORMATS, help="what the files hold (default: from their content)")
+    group.add_argument(
+        "--columns", metavar="NAME=HEADER,...", help="a table's own headers, as in text=Sentence,label=Type"
+    )
     group.add_argument("--encoding", metavar="NAME", help="of files that are not UTF-8 or UTF-16")
     group.add_argument(
         "--skip-bad", action="store_true", help="leave out malformed sentences, and count them"
@@ -52,13 +56,16 @@ def add_data_flags(parser: argparse.ArgumentParser) -> None:
         help="the column of a CoNLL file that holds the spans, from 1",
     )
     group.add_argument(
+        "--word-column", type=int, metavar="N", help="the column of a CoNLL file that holds the words, from 1"
+    )
+    group.add_argument(
         "--as-trees", action="store_true", help="treat spans from columns or JSON Lines as a treebank's"
     )
 
 
 def corpus_from(args: argparse.Namespace) -> Corpus:
     """What the flags name, read but not yet split. `--cache-dir` and `--offline` count where they exist."""
-    options = ReadOptions(**{field.name: getattr(args, field.name) for field in fields(ReadOptions)})
+    options = ReadOptions(**{f.name: getattr(args, f.name) for f in fields(ReadOptions) if f.name in args})
     runtime = Runtime(cache_dir=getattr(args, "cache_dir", None), offline=getattr(args, "offline", False))
     return read_corpus(args.data, (args.train, args.dev, args.test), options, runtime)
 

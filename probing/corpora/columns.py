@@ -2,73 +2,21 @@
 
 from __future__ import annotations
 
-import logging
 import re
-from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import islice
+from itertools import accumulate
 
-from baselines.errors import UserError
 from probing.corpora.brackets import WRAPPERS
+from probing.corpora.delimited import Row
 from probing.corpora.escapes import unescape_word
 from probing.corpora.faults import MAX_WORDS, TOO_LONG, Malformed, Tally, shown
+from probing.corpora.layout import BIO_LABEL, NEW_DOCUMENT, PARSE_COLUMN, Layout, cells_of, is_heading
 from probing.corpora.options import ReadOptions
 from probing.corpora.trees import phrase_label
 from probing.corpora.types import LabelledSpan, Sentence
 
-_BIO = re.compile(r"O|([BIESLUM])[-_](\S+)")
 _BRACKETS = re.compile(r"((?:\([^\s()*]+)*)\*?(\)*)")
-_NEW_DOCUMENT = re.compile(r"-DOCSTART-|#begin document|# ?newdoc\b")
-_SPREADSHEET_QUOTES = {'""""': '"', '","': ",", '";"': ";"}
-_PARSE_COLUMN = 5
-_ROWS_SAMPLED = 2_000
-
-Row = tuple[int, list[str]]
-
-log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Layout:
-    """Which columns, from 0, hold what. `width` is None for CoNLL-2012, where it varies by sentence."""
-
-    word: int
-    tag: int | None
-    label: int
-    width: int | None
-
-
-def find_layout(lines: Sequence[str], file: str, label_column: int | None) -> Layout | None:
-    """The layout of these lines, or None if they have no column of spans."""
-    filled = (line for line in lines if line.strip() and line[0] != "#" and not _NEW_DOCUMENT.match(line))
-    rows = [_cells(line) for line in islice(filled, _ROWS_SAMPLED)]
-    if not rows:
-        return None
-    parsed = [
-        row for row in rows if len(row) > _PARSE_COLUMN and row[2].isdigit() and "*" in row[_PARSE_COLUMN]
-    ]
-    if 2 * len(parsed) > len(rows):
-        if all(row[3] == "[WORD]" for row in parsed):
-            raise UserError(f"{file} is an OntoNotes skeleton: its words are masked. Use the _conll files")
-        if label_column is not None and label_column <= _PARSE_COLUMN:
-            raise UserError(f"{file}: column {label_column} holds no spans. The parse is in column 6")
-        return Layout(3, 4, label_column - 1 if label_column else _PARSE_COLUMN, None)
-
-    [(width, _)] = Counter(map(len, rows)).most_common(1)
-    rows = [row for row in rows if len(row) == width]
-    labels = [c for c in range(1, width) if 2 * sum(bool(_BIO.fullmatch(row[c])) for row in rows) > len(rows)]
-    if not labels:
-        return None
-    listed = " and ".join(str(column + 1) for column in labels)
-    if label_column is not None and label_column - 1 not in labels:
-        raise UserError(f"{file}: column {label_column} holds no BIO labels. They are in column {listed}")
-    if label_column is None and len(labels) > 1:
-        log.info("%s has labels in columns %s. Reading the last; --label-column picks another", file, listed)
-    numbered = labels[0] > 1 and all(row[0].isdigit() for row in rows)
-    word = int(numbered)
-    tag = word + 1 if word + 1 < labels[0] else None
-    return Layout(word, tag, label_column - 1 if label_column else labels[-1], width)
+_RANGE = re.compile(r"\d+[-.]\d+")
 
 
 def column_documents(
@@ -77,7 +25,8 @@ def column_documents(
     """The sentences of each document in a file."""
     documents: list[list[Sentence]] = [[]]
     openings: dict[str, list[int]] = {"B": [], "I": []}
-    for rows in _blocks(lines, layout):
+    blocks = _blocks(lines, layout, options)
+    for rows in blocks if options.as_released else _by_numbering(blocks, layout):
         if not rows:
             documents.append([])
             continue
@@ -87,7 +36,7 @@ def column_documents(
             tally.reject(error)
         else:
             number, cells = rows[0]
-            openings.get(cells[layout.label][0], []).append(number)
+            openings.get(cells[layout.labels[0]][:1], []).append(number)
     # In IOB1 a sentence never starts with B-. Elsewhere, a first I- hints at a stray blank line.
     if len(openings["I"]) <= len(openings["B"]):
         for number in openings["I"]:
@@ -97,18 +46,21 @@ def column_documents(
     return documents
 
 
-def _cells(line: str) -> list[str]:
-    line = line.strip(" \t")
-    if "\t" not in line:
-        return re.split(" +", line)
-    return [_SPREADSHEET_QUOTES.get(cell, cell) for cell in re.split(r" *\t[ \t]*", line)]
-
-
-def _blocks(lines: Sequence[str], layout: Layout) -> Iterator[list[Row]]:
-    """The rows of each sentence, and an empty list where a document starts."""
+def _blocks(lines: Sequence[str], layout: Layout, options: ReadOptions) -> Iterator[list[Row]]:
+    """The rows between blank lines, and an empty list where a document starts."""
     rows: list[Row] = []
+    first = True
     for number, line in enumerate(lines, 1):
-        new_document = _NEW_DOCUMENT.match(line)
+        cells = cells_of(line, layout.empty_cells)
+        new_document = bool(NEW_DOCUMENT.match(line))
+        if not options.as_released and line.strip():
+            new_document = new_document or "-DOCSTART-" in cells[: layout.word + 1]
+            if first and line[0] != "#" and not new_document:
+                first = False
+                if is_heading(cells):
+                    continue
+            if len(cells) + 1 == layout.width and layout.word == 0 and line[0] in " \t":
+                cells.insert(0, "")
         if new_document or not line.strip():
             if rows:
                 yield rows
@@ -116,12 +68,31 @@ def _blocks(lines: Sequence[str], layout: Layout) -> Iterator[list[Row]]:
                 yield []
             rows = []
             continue
-        cells = _cells(line)
         # `#` and `#hashtag` are words too.
-        labelled = len(cells) == layout.width and _BIO.fullmatch(cells[layout.label])
+        labelled = len(cells) == layout.width and BIO_LABEL.fullmatch(cells[layout.labels[0]])
         if line[0] != "#" or labelled or (rows and layout.width and layout.word == 0):
             rows.append((number, cells))
     if rows:
+        yield rows
+
+
+def _by_numbering(blocks: Iterator[list[Row]], layout: Layout) -> Iterator[list[Row]]:
+    """Where words are numbered, `2-3` and `2.1` are no words, and each new count is a sentence."""
+    for block in blocks:
+        numbers = ["".join(cells[layout.word - 1 : layout.word]) for _, cells in block]
+        if not layout.word or 2 * sum(map(str.isdecimal, numbers)) <= len(block):
+            yield block
+            continue
+        rows: list[Row] = []
+        previous = ""
+        for row, number in zip(block, numbers, strict=True):
+            if _RANGE.fullmatch(number):
+                continue
+            if number in ("0", "1") and previous.isdecimal() and previous not in ("0", number):
+                yield rows
+                rows = []
+            rows.append(row)
+            previous = number
         yield rows
 
 
@@ -130,34 +101,52 @@ def _sentence(rows: list[Row], file: str, layout: Layout, options: ReadOptions) 
     if len(rows) > MAX_WORDS:
         raise Malformed(file, start, f"{TOO_LONG}. A blank line ends each sentence")
     for number, cells in rows:
-        if len(cells) <= layout.label or layout.width not in (None, len(cells)):
-            wanted = layout.width or f"at least {layout.label + 1}"
+        if len(cells) <= layout.labels[0] or layout.width not in (None, len(cells)):
+            wanted = layout.width or f"at least {layout.labels[0] + 1}"
             raise Malformed(file, start, f"a row has {len(cells)} columns, not {wanted}", number)
     words = [unescape_word(cells[layout.word]) for _, cells in rows]
     if layout.width is None:
         # OntoNotes writes the final stop of speech as `/.`.
         words = [word[1] if word in ("/.", "/?", "/-") else word for word in words]
-        spans = _bracket_spans(rows, file, layout.label, options)
+        spans = _bracket_spans(rows, file, layout.labels[0], options)
     else:
-        spans = _bio_spans(rows, file, layout.label)
-    tags = ("" if layout.tag is None else cells[layout.tag] for _, cells in rows)
-    return Sentence(tuple(words), tuple(tags), tuple(spans))
+        spans = [span for column in layout.labels for span in _column_spans(rows, file, column)]
+        spans.sort(key=lambda span: (span[0], -span[1]))
+    tags = ["" if layout.tag is None else cells[layout.tag] for _, cells in rows]
+    if all(words):
+        return Sentence(tuple(words), tuple(tags), tuple(spans))
+    # With a character a row, a blank is no word, and does not end a span.
+    before = [0, *accumulate(map(bool, words))]
+    return Sentence(
+        tuple(filter(None, words)),
+        tuple(tag for tag, word in zip(tags, words, strict=True) if word),
+        tuple((before[i], before[j], label) for i, j, label in spans if before[i] < before[j]),
+    )
 
 
-def _bio_spans(rows: list[Row], file: str, column: int) -> list[LabelledSpan]:
-    """As conlleval reads them, which suits IOB1, IOB2, BIOES and BILOU: an `I-` may open a span."""
-    spans: list[LabelledSpan] = []
-    unfinished = None
-    for index, (number, cells) in enumerate(rows):
-        if not (match := _BIO.fullmatch(cells[column])):
+def _column_spans(rows: list[Row], file: str, column: int) -> list[LabelledSpan]:
+    for number, cells in rows:
+        if not BIO_LABEL.fullmatch(cells[column]):
             cause = f"{shown(cells[column])} is not a label such as B-NP, I-NP or O"
             raise Malformed(file, rows[0][0], cause, number)
-        place, label = match.groups()
-        if place and place in "IMEL" and label == unfinished:
+    return bio_spans([cells[column] for _, cells in rows])
+
+
+def bio_spans(labels: Sequence[str]) -> list[LabelledSpan]:
+    """Spans as conlleval reads them, which suits IOB1, IOB2, BIOES and BILOU: an `I-` may open a span.
+
+    >>> bio_spans(["I-PER", "I-PER", "O", "S-LOC"])
+    [(0, 2, 'PER'), (3, 4, 'LOC')]
+    """
+    spans: list[LabelledSpan] = []
+    unfinished = None
+    for index, cell in enumerate(labels):
+        place, label = cell[0], cell[2:]
+        if place in "IMEL" and label == unfinished:
             spans[-1] = (spans[-1][0], index + 1, label)
-        elif place:
+        elif place != "O":
             spans.append((index, index + 1, label))
-        unfinished = label if place and place in "BIM" else None
+        unfinished = label if place in "BIM" else None
     return spans
 
 
@@ -179,7 +168,7 @@ def _bracket_spans(rows: list[Row], file: str, column: int, options: ReadOptions
             spans[closed] = (first, index + 1, label)
     if unclosed:
         raise Malformed(file, rows[0][0], "a bracket is never closed", rows[spans[unclosed[-1]][0]][0])
-    if column != _PARSE_COLUMN:
+    if column != PARSE_COLUMN:
         return spans
     phrases = [span for span in spans if span[2] not in WRAPPERS and span[2] != "NOPARSE"]
     return [(i, j, phrase_label(label, options.function_tags)) for i, j, label in phrases]

@@ -10,12 +10,14 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 from charset_normalizer import from_bytes
 from xopen import xopen
 
 from baselines.errors import UserError
+from probing.corpora.faults import MAX_LINE
 
 _MARKS = {
     "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
@@ -53,9 +55,12 @@ def decoded_lines(opener: Callable[[], Any], name: str, encoding: str | None) ->
             text = io.TextIOWrapper(stream, encoding, "surrogateescape", newline="")
             # Standard input is not ours to close.
             stack.callback(lambda: text.closed or text.detach())
-            for number, line in enumerate(text, 1):
+            for number, line in enumerate(iter(partial(text.readline, MAX_LINE + 1), ""), 1):
                 if "\0" in line:
                     raise NotText(f"{name} is not a text file: it holds zero bytes")
+                if len(line) > MAX_LINE:
+                    cause = f"the line is longer than the limit of {MAX_LINE:,} characters"
+                    raise UserError(f"{name}, line {number}: {cause}")
                 if not line.isascii() and (byte := _UNDECODED.search(line)):
                     cause = f"the text is not {encoding} (byte 0x{ord(byte[0]) & 0xFF:02x})"
                     raise UserError(f"{name}, line {number}: {cause}. {_ADVICE}")

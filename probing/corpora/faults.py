@@ -9,6 +9,7 @@ from baselines.errors import UserError
 
 MAX_WORDS = 2_000
 MAX_DEPTH = 5_000
+MAX_LINE = 50_000_000
 TOO_LONG = f"the sentence is longer than the limit of {MAX_WORDS:,} words"
 
 log = logging.getLogger(__name__)
@@ -30,12 +31,17 @@ class NotACorpus(UserError):
     """A whole file in a format that holds no labelled spans."""
 
 
+class Unrelated(NotACorpus):
+    """A whole, valid file of something else, such as statistics. It is never a damaged part of a corpus."""
+
+
 class Tally:
     """Counts what was skipped, and gathers doubts so that each kind makes one warning."""
 
     def __init__(self, skip_bad: bool = False) -> None:
         self.skip_bad = skip_bad
         self.skipped: Counter[str] = Counter()
+        self.leaves_dropped = 0
         self._doubts: dict[str, tuple[str, int]] = {}
 
     def reject(self, error: Malformed) -> None:

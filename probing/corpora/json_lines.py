@@ -25,6 +25,17 @@ def is_content(line: str) -> bool:
     return bool(line.strip()) and not line.lstrip().startswith(("#", "//", "```"))
 
 
+def is_unrelated(text: str) -> bool:
+    """Whether the text is one whole JSON value, such as statistics, with no sentence in it."""
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError):
+        return False
+    first = value[0] if isinstance(value, list) and value else value
+    fields = ("words", "tokens", "text", "sentence", "sentence1", "premise", "annotations")
+    return not isinstance(first, dict) or not any(isinstance(first.get(key), (str, list)) for key in fields)
+
+
 def json_records(lines: Iterable[str], file: str, tally: Tally) -> Iterator[tuple[int, dict[str, Any]]]:
     """The number and the object of each line that is not blank or a comment."""
     for number, line in enumerate(lines, 1):

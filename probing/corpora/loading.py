@@ -15,9 +15,10 @@ from baselines.runtime.settings import Runtime
 from probing.corpora.faults import Tally, shown
 from probing.corpora.names import corpus_name, name_of_parts
 from probing.corpora.nltk_data import CORPORA, WSJ_SAMPLE, cached_corpus
-from probing.corpora.options import ReadOptions
-from probing.corpora.reading import TREES, Document, read_documents
-from probing.corpora.sources import STANDARD_INPUT, Source, as_paths
+from probing.corpora.options import FORMATS, ReadOptions
+from probing.corpora.plausibility import check_plausible
+from probing.corpora.reading import Document, read_documents
+from probing.corpora.sources import STANDARD_INPUT, Source, as_paths, described
 from probing.corpora.splits import given_split, sentences_of, split_documents
 from probing.corpora.types import PENN_PUNCTUATION, SPLITS, Dataset, Sentence
 
@@ -82,7 +83,7 @@ class Corpus:
 
     @property
     def is_treebank(self) -> bool:
-        return self.format == TREES or self.options.as_trees
+        return self.format == "trees" or self.options.as_trees
 
     def punctuation(self, given: Iterable[str] | None) -> frozenset[str]:
         """The given tags, which may be several to a string; or else those that look like punctuation's."""
@@ -133,7 +134,8 @@ class Corpus:
             "-function-tags": self.options.function_tags,
             "-no-lemmas": self.options.split_lemmas,
             f"-column{self.options.label_column}": self.options.label_column is not None,
-            "-trees": self.options.as_trees and self.format != TREES,
+            f"-words{self.options.word_column}": self.options.word_column is not None,
+            "-trees": self.options.as_trees and self.format != "trees",
             "-punctuation": own_punctuation,
             f"-split{seed}": seed != 0,
         }
@@ -171,6 +173,9 @@ def read_corpus(
         stem += "-" + digest([(s.words, s.spans) for s in sentences_of(parts[piped[0]])])[:6]
     corpus = Corpus(parts, stem, options, dict(tally.skipped))
     _check_format(corpus)
+    read = described([path for source in sources.values() for path in as_paths(source)][:3])
+    guessed = corpus.format == "bio" and options.word_column is None
+    check_plausible(corpus.sentences, tally.leaves_dropped, read, guessed)
     return corpus
 
 
@@ -178,7 +183,7 @@ def _check_format(corpus: Corpus) -> None:
     """Formats cannot be mixed, since they differ in which spans count."""
     formats = {document.format: document.file.name for document in corpus.documents if document.sentences}
     if len(formats) > 1:
-        listed = "; ".join(f"{file} holds {kind}" for kind, file in formats.items())
+        listed = "; ".join(f"{file} holds {FORMATS[kind]}" for kind, file in formats.items())
         raise UserError(f"the files are in different formats: {listed}. Give those of one format")
     if corpus.options.as_trees:
         for document in corpus.documents:

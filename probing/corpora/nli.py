@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import csv
-import re
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
@@ -13,7 +11,8 @@ from typing import Any
 from baselines.errors import Unavailable, unknown_name
 from baselines.runtime.files import cache_root
 from baselines.runtime.settings import Runtime
-from probing.corpora.faults import Malformed
+from probing.corpora.delimited import LINES_ABOVE_HEADER, delimited_rows, header_cells, separator_of, tab_rows
+from probing.corpora.options import ReadOptions
 from probing.corpora.sources import TextFile
 
 NLI_URLS = {
@@ -21,9 +20,8 @@ NLI_URLS = {
     "multinli": "https://cims.nyu.edu/~sbowman/multinli/multinli_1.0.zip",
 }
 _FIELDS = (("sentence1", "sentence2"), ("premise", "hypothesis"), ("sentence",), ("text",))
+COLUMNS_ADVICE = "Name others with --columns, as in text=Sentence or sentence1=A,sentence2=B"
 SENTENCE_FIELDS = tuple(field for pair in _FIELDS for field in pair)
-_LINES_ABOVE_HEADER = 10
-_QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 
 
 def download_nli(name: str, runtime: Runtime) -> Path:
@@ -48,11 +46,16 @@ def download_nli(name: str, runtime: Runtime) -> Path:
     return path
 
 
-def sentence_fields(record: Mapping[str, Any]) -> list[tuple[str, str]]:
-    """Each sentence of a row: its raw text, and the corpus's own tokens between spaces if it has them."""
-    fields = next((pair for pair in _FIELDS if pair[0] in record), None)
-    if fields is None:
-        raise ValueError(f"the row has none of the fields {', '.join(SENTENCE_FIELDS)}")
+def sentence_fields(record: Mapping[str, Any], named: Sequence[str] = ()) -> list[tuple[str, str]]:
+    """Each sentence of a row: its raw text, and the corpus's own tokens between spaces if it has them.
+
+    Args:
+        named: the user's own fields, in lower case. Rows that lack them are read by the usual fields.
+    """
+    own: Sequence[str] = [key for name in named for key in record if key.lower() == name]
+    fields = own or next((list(pair) for pair in _FIELDS if pair[0] in record), [])
+    if not fields:
+        raise ValueError(f"the row has none of the fields {', '.join(SENTENCE_FIELDS)}. {COLUMNS_ADVICE}")
     sentences = []
     for field in fields:
         if not isinstance(text := record.get(field), str):
@@ -64,24 +67,28 @@ def sentence_fields(record: Mapping[str, Any]) -> list[tuple[str, str]]:
 
 
 def table_records(
-    head: Sequence[str], rest: Iterable[str], file: TextFile
+    head: Sequence[str], rest: Iterable[str], file: TextFile, options: ReadOptions
 ) -> Iterator[tuple[int, dict]] | None:
     """Each row's line and cells by column, or None if the first lines have no header that names sentences."""
     is_csv = file.basename.lower().endswith(".csv")
-    for above, line in enumerate(head[:_LINES_ABOVE_HEADER], 1):
-        separator = max("\t,;", key=line.count) if re.search("[\t,;]", line) or not is_csv else ","
-        header = _as_header(line.split(separator))
+    named = set(options.headers.values())
+    for above, line in enumerate(head[:LINES_ABOVE_HEADER], 1):
+        separator = separator_of(line)
+        header = _as_header(header_cells(line[: 1 << 16], separator))
         # "Well, text" could be prose, so a lone field counts only in what is plainly a table.
-        if any(set(fields) <= set(header) for fields in (_FIELDS if is_csv or "\t" in line else _FIELDS[:2])):
-            lines = chain(head[above:], rest)
-            rows = (
-                _tab_rows(lines)
-                if separator == "\t"
-                else _csv_rows(lines, separator, header, file.name, above)
-            )
+        known = any(
+            set(fields) <= set(header) for fields in (_FIELDS if is_csv or "\t" in line else _FIELDS[:2])
+        )
+        if known or (named and named <= set(header)):
+            below = [line + "\n" for line in head[above:]]
+            lines = chain(below, (line + "\n" for line in rest))
+            if options.as_released and separator == "\t":
+                rows = tab_rows(lines, above, quoted=False)
+            else:
+                rows = delimited_rows(below, lines, separator, len(header), file.name, above)
             # Rows vary in length, since they have from one to five annotators' labels.
             return (
-                (above + number, dict(zip(header, cells, strict=False)))
+                (number, dict(zip(header, cells, strict=False)))
                 for number, cells in rows
                 if "".join(cells).strip() and _as_header(cells) != header
             )
@@ -90,36 +97,3 @@ def table_records(
 
 def _as_header(cells: list[str]) -> list[str]:
     return [cell.strip().strip('"').lower() for cell in cells]
-
-
-def _tab_rows(lines: Iterable[str]) -> Iterator[tuple[int, list[str]]]:
-    """The corpora quote nothing, so a lone quote is text. A spreadsheet quotes cells and doubles quotes."""
-    for number, line in enumerate(lines, 1):
-        cells = line.split("\t")
-        if '"' in line:
-            quoted = [_QUOTED.fullmatch(cell) for cell in cells]
-            every = all(
-                match or not cell or cell.isdigit() for match, cell in zip(quoted, cells, strict=True)
-            )
-            cells = [
-                match[1].replace('""', '"')
-                if match and (every or '""' in match[1] or match[1][:2] == "( ")
-                else cell
-                for match, cell in zip(quoted, cells, strict=True)
-            ]
-        yield number, cells
-
-
-def _csv_rows(
-    lines: Iterable[str], separator: str, header: list[str], file: str, above: int
-) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(
-        (line + "\n" for line in lines), delimiter=separator, skipinitialspace=True, strict=True
-    )
-    try:
-        for cells in reader:
-            if any(cells[len(header) :]):
-                raise csv.Error(f"it has more cells than the header: quote those that hold {separator!r}")
-            yield reader.line_num, cells
-    except csv.Error as error:
-        raise Malformed(file, above + reader.line_num, f"the row is not valid CSV: {error}") from None

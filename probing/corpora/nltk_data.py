@@ -7,6 +7,7 @@ import logging
 import os
 import re
 import shutil
+import ssl
 import subprocess
 import threading
 import zipfile
@@ -15,6 +16,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+import certifi
 from filelock import FileLock, Timeout
 
 from baselines.errors import Unavailable
@@ -144,6 +146,10 @@ def _contents(place: Path, corpus: NltkCorpus) -> list[bytes]:
 def _from_nltk(package: str, scratch: Path) -> list[Path]:
     import nltk
 
+    # python.org's Python for macOS has no certificates, and nltk.download takes no SSL context.
+    trusted = ssl.get_default_verify_paths()
+    if not (trusted.cafile or trusted.capath):
+        os.environ.setdefault("SSL_CERT_FILE", certifi.where())
     errors = []
 
     def download() -> None:

@@ -54,7 +54,11 @@ class TextFile:
 
     def lines(self) -> Iterator[str]:
         """Its lines, without their ends or byte-order marks, each as soon as it has arrived."""
-        return without_ends(decoded_lines(self.opener, self.name, self.encoding))
+        return without_ends(self.lines_with_ends())
+
+    def lines_with_ends(self) -> Iterator[str]:
+        """Its lines as they are written, for formats whose offsets count every character."""
+        return decoded_lines(self.opener, self.name, self.encoding)
 
 
 def text_files(source: Source, encoding: str | None = None) -> list[TextFile]:

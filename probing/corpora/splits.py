@@ -81,7 +81,7 @@ def _by_wsj_number(documents: Sequence[Document]) -> Split | None:
 
 
 def _by_name(documents: Sequence[Document], seed: int) -> Split | None:
-    names = [_split_named(document.file.parts) for document in documents]
+    names = [split_named(document.file.parts) for document in documents]
     sections = [_SECTION_FILES.get(document.file.basename.partition(".")[0]) for document in documents]
     if set(sections) >= set(SPLITS):
         names = sections
@@ -101,7 +101,7 @@ def _by_name(documents: Sequence[Document], seed: int) -> Split | None:
     return given_split(parts["train"], parts["dev"] or None, parts["test"], how, seed)
 
 
-def _split_named(path: Sequence[str]) -> str | None:
+def split_named(path: Sequence[str]) -> str | None:
     """The split that a file is named for, or failing that its nearest folder."""
     for step in reversed(path):
         if len(found := {_SPLIT_WORDS.get(word.casefold()) for word in SPLIT_WORD.findall(step)}) == 1:

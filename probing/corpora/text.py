@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from functools import cache
 from itertools import chain, islice
 from pathlib import PurePath
@@ -11,25 +13,40 @@ from pathlib import PurePath
 from baselines.errors import UserError
 from baselines.runtime.progress import progress
 from probing.corpora.brackets import RawTree, parse_brackets
-from probing.corpora.columns import column_documents, find_layout
+from probing.corpora.columns import column_documents
 from probing.corpora.decoding import NotText
+from probing.corpora.delimited import header_cells, tab_rows
 from probing.corpora.escapes import unescape_word
-from probing.corpora.faults import Malformed, Tally
-from probing.corpora.json_lines import is_content, json_records
-from probing.corpora.nli import SENTENCE_FIELDS, sentence_fields, table_records
+from probing.corpora.faults import Malformed, Tally, Unrelated
+from probing.corpora.json_lines import is_content, is_unrelated, json_records
+from probing.corpora.layout import find_layout
+from probing.corpora.nli import COLUMNS_ADVICE, SENTENCE_FIELDS, sentence_fields, table_records
 from probing.corpora.options import ReadOptions
 from probing.corpora.reading import corpus_files
 from probing.corpora.sources import Source, TextFile, described
+from probing.corpora.splits import split_named
 from probing.corpora.trees import tree_sentences
 
 _LINES_SAMPLED = 500
+_LONGEST_PROSE = 1_000_000
 _TYPOGRAPHY = str.maketrans({"“": " `` ", "‘": " ` ", "’": "'", "…": " ... "})
 
 
 def read_sentences(
-    paths: Source, *, encoding: str | None = None, tokenized: bool | None = None, skip_bad: bool = False
+    paths: Source,
+    *,
+    encoding: str | None = None,
+    tokenized: bool | None = None,
+    skip_bad: bool = False,
+    columns: str | Mapping[str, str] | None = None,
+    train_only: bool = False,
+    repeats: bool = False,
+    labelled_only: bool = False,
+    as_released: bool = False,
 ) -> Iterator[list[str]]:
     """The words of each distinct sentence, in the order of first appearance.
+
+    The original DIORA reads SNLI and MultiNLI with `train_only`, `repeats` and `labelled_only`.
 
     Args:
         paths: files, folders, globs or archives. Each file's format is told from its content.
@@ -37,27 +54,38 @@ def read_sentences(
         tokenized: whether plain text has spaces between its tokens already. By default each file is judged
             by how its punctuation is spaced.
         skip_bad: go past malformed rows and trees, with a warning.
+        columns: the headers of a table's sentences, as `"text=Sentence"`.
+        train_only: leave out the files of a folder or archive that are named for dev or test.
+        repeats: give a sentence each time that it occurs.
+        labelled_only: leave out NLI pairs whose annotators did not agree: their `gold_label` is `-`.
+        as_released: read as version 0.1 did, mistakes included, so that its training runs can resume.
     """
     files = corpus_files(paths, encoding)
     names = {file.name for file in files}
-    tally = Tally(skip_bad)
-    seen = set()
+    options = ReadOptions(columns=columns, as_released=as_released)
+    reader = _Reader(options, Tally(skip_bad), tokenized, repeats, labelled_only)
+    seen, found = set(), False
     for file in files:
         # The official archives hold each part twice.
         twin = file.name.removesuffix(".txt") + ".jsonl"
         if not file.named and twin in names and re.match("snli|multinli", PurePath(twin).name):
             continue
+        if train_only and not file.named and split_named(file.parts) in ("dev", "test"):
+            continue
         try:
-            for words in _file_sentences(file, tokenized, tally):
-                if words and (key := "\n".join(words)) not in seen:
+            for words in filter(None, reader.sentences(file)):
+                if not repeats:
+                    if (key := "\n".join(words)) in seen:
+                        continue
                     seen.add(key)
-                    yield words
-        except NotText as error:
+                found = True
+                yield words
+        except (NotText, Unrelated) as error:
             if file.named:
                 raise
-            tally.doubt("a file is left out", str(error))
-    tally.warn()
-    if not seen:
+            reader.tally.doubt("a file is left out", str(error))
+    reader.tally.warn()
+    if not found:
         raise UserError(f"{described(paths)} holds no sentences")
 
 
@@ -88,49 +116,89 @@ def _penn_tokenizer() -> Callable[[str], list[str]]:
     return NLTKWordTokenizer().tokenize
 
 
-def _file_sentences(file: TextFile, tokenized: bool | None, tally: Tally) -> Iterator[list[str]]:
-    rest = iter(progress(file.lines(), label=f"reading {file.basename}", unit=" lines"))
-    head = list(islice(rest, _LINES_SAMPLED))
-    lines = chain(head, rest)
-    first = next(filter(is_content, head), "").strip()
-    if re.match(r'\{\s*"', first):
-        yield from _record_sentences(json_records(lines, file.name, tally), file.name, tally)
-    elif re.match(r'\[\s*(\{\s*"|\{?$)', first):
-        raise UserError(f"{file.name} is one JSON array, where JSON Lines has one object a line")
-    elif (records := table_records(head, rest, file)) is not None:
-        yield from _record_sentences(records, file.name, tally)
-    elif _are_trees("\n".join(head)):
-        for sentence in tree_sentences("\n".join(lines), file.name, ReadOptions(), tally):
-            yield list(sentence.words)
-    elif layout := find_layout(head, file.name, None):
-        for document in column_documents(list(lines), file.name, layout, ReadOptions(), tally):
-            yield from (list(sentence.words) for sentence in document)
-    else:
-        if 2 * sum("\t" in line.strip() for line in head) > sum(bool(line.strip()) for line in head):
-            wanted = ", ".join(SENTENCE_FIELDS)
-            raise UserError(f"{file.name} is a table, but no header names a column of sentences: {wanted}")
-        if tokenized is None:
-            tokenized = _is_tokenized(head)
-        yield from map(split_tokens if tokenized else tokenize, lines)
+@dataclass(frozen=True)
+class _Reader:
+    options: ReadOptions
+    tally: Tally
+    tokenized: bool | None
+    repeats: bool
+    labelled_only: bool
+
+    def sentences(self, file: TextFile) -> Iterator[list[str]]:
+        rest = iter(progress(file.lines(), label=f"reading {file.basename}", unit=" lines"))
+        head = list(islice(rest, _LINES_SAMPLED))
+        first = next(filter(is_content, head), "").strip()
+        if first in ("{", "[") and not self.options.as_released:
+            head += rest
+        lines = chain(head, rest)
+        if first.startswith(("{", "[")) and not self.options.as_released:
+            if is_unrelated("\n".join(head)) and not file.named:
+                raise Unrelated(f"{file.name} is JSON with no words, tokens or text")
+            if first == "{":
+                raise UserError(f"{file.name} is one JSON object, where JSON Lines has one object a line")
+        if re.match(r'\{\s*"', first):
+            yield from self._of_records(json_records(lines, file.name, self.tally), file.name)
+        elif re.match(r'\[\s*(\{\s*"|\{?$)', first):
+            raise UserError(f"{file.name} is one JSON array, where JSON Lines has one object a line")
+        elif (records := table_records(head, rest, file, self.options)) is not None:
+            yield from self._of_records(records, file.name)
+        elif _are_trees("\n".join(head)):
+            for sentence in tree_sentences("\n".join(lines), file.name, self.options, self.tally):
+                yield list(sentence.words)
+        elif layout := find_layout(head, file.name, self.options):
+            for document in column_documents(list(lines), file.name, layout, self.options, self.tally):
+                yield from (list(sentence.words) for sentence in document)
+        else:
+            yield from self._of_prose(head, lines, file)
+
+    def _of_prose(self, head: list[str], lines: Iterable[str], file: TextFile) -> Iterator[list[str]]:
+        filled = [line for line in head if line.strip()]
+        is_csv = file.basename.lower().endswith(".csv") and not self.options.as_released
+        tabbed = 2 * sum("\t" in line.strip() for line in filled) > len(filled)
+        if tabbed or (not self.options.as_released and _is_comma_table(filled, is_csv)):
+            cause = f"no header names a column of sentences ({', '.join(SENTENCE_FIELDS)})"
+            raise UserError(f"{file.name}, line 1: this is a table, but {cause}. {COLUMNS_ADVICE}")
+        tokenized = _is_tokenized(head) if self.tokenized is None else self.tokenized
+        for number, line in enumerate(lines, 1):
+            if len(line) > _LONGEST_PROSE and not self.options.as_released:
+                cause = f"the line is longer than {_LONGEST_PROSE:,} characters. Put each sentence on a line"
+                self.tally.reject(Malformed(file.name, number, cause))
+                continue
+            if is_csv:
+                line = "\t".join(next(tab_rows([line], 0, quoted=True))[1])
+            yield split_tokens(line) if tokenized else tokenize(line)
+
+    def _of_records(self, records: Iterable[tuple[int, dict]], file: str) -> Iterator[list[str]]:
+        named = list(self.options.headers.values())
+        # Each premise comes three times or more in a row.
+        previous: list[tuple[str, str]] = []
+        for number, record in records:
+            words = record.get("words")
+            if isinstance(words, list) and all(isinstance(word, str) for word in words):
+                yield words
+                continue
+            if self.labelled_only and record.get("gold_label") == "-":
+                continue
+            try:
+                fields = sentence_fields(record, named)
+            except ValueError as error:
+                self.tally.reject(Malformed(file, number, str(error)))
+                continue
+            for text, parse in fields:
+                if self.repeats or (text, parse) not in previous:
+                    yield split_tokens(parse) if parse else tokenize(text)
+            previous = fields
 
 
-def _record_sentences(records: Iterable[tuple[int, dict]], file: str, tally: Tally) -> Iterator[list[str]]:
-    # Each premise comes three times or more in a row.
-    previous: list[tuple[str, str]] = []
-    for number, record in records:
-        words = record.get("words")
-        if isinstance(words, list) and all(isinstance(word, str) for word in words):
-            yield words
-            continue
-        try:
-            fields = sentence_fields(record)
-        except ValueError as error:
-            tally.reject(Malformed(file, number, str(error)))
-            continue
-        for text, parse in fields:
-            if (text, parse) not in previous:
-                yield split_tokens(parse) if parse else tokenize(text)
-        previous = fields
+def _is_comma_table(lines: list[str], is_csv: bool) -> bool:
+    """Whether nearly all lines have the same number of cells. In prose, a space follows a comma."""
+    for separator in ",;":
+        rows = [header_cells(line[: 1 << 16], separator) for line in lines]
+        [(width, count)] = Counter(map(len, rows)).most_common(1) or [(0, 0)]
+        tight = sum(bool(re.search(rf"{separator}[^\s\d]|\D{separator}\S", line)) for line in lines)
+        if width > 1 and count > 1 and count >= 0.75 * len(rows) and (is_csv or tight >= count):
+            return True
+    return False
 
 
 def _are_trees(head: str) -> bool:

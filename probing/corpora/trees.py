@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from functools import cache, cached_property
 
 from probing.corpora.brackets import WRAPPERS, Node, RawTree, parse_brackets
+from probing.corpora.dialects import standardise
 from probing.corpora.escapes import unescape_word
 from probing.corpora.faults import Malformed, NotACorpus, Tally, shown
 from probing.corpora.options import ReadOptions
@@ -14,6 +15,7 @@ from probing.corpora.types import Sentence
 
 _NOT_TEXT = frozenset({"-NONE-", "-none-", "-DFL-", "ID", "CODE", "METADATA"})
 _TRACE = re.compile(r"\*([A-Z?]+\*(-\d+)?|-\d+)")
+_ODD_LEAF = re.compile(r"\((?:META\s|(?i:lemma)\s|[^\s()]+\s*\))")
 _PENN_OPEN_CLASS = re.compile(r"NNP?S?|CD|JJ|RB|IN|FW|VB[DGNPZ]?")
 
 
@@ -22,6 +24,8 @@ def tree_sentences(text: str, file: str, options: ReadOptions, tally: Tally) -> 
     parsed = list(parse_brackets(text, file))
     trees = [tree for tree in parsed if isinstance(tree, RawTree)]
     _refuse_other_notations(trees[:50])
+    if not options.as_released and _ODD_LEAF.search(text):
+        standardise(trees)
     normaliser = _Normaliser(trees, options, tally)
     for tree in parsed:
         if isinstance(tree, Malformed):
@@ -118,6 +122,7 @@ class _Normaliser:
             cause = "a bracket has no label" if node.children else "a word is a bracket: write it as -LRB-"
             raise Malformed(tree.file, tree.line, cause)
         if not node.children:
+            self.tally.leaves_dropped += 1
             self._doubt("a tag with no word is left out", tree, node.label)
         for child in node.children:
             if isinstance(child, str) and not (historical and _is_historical_empty(child)):
