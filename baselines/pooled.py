@@ -10,6 +10,7 @@ from torch import Tensor
 from baselines.backbone import Backbone
 from baselines.encoder import PhraseEncoder, Sentences, Spans, check_spans
 from baselines.errors import Inapplicable
+from baselines.fingerprints import code_digest
 from baselines.pooling import ENDS, POOLS, Part, Pieces, range_means
 from baselines.runtime.files import digest
 
@@ -50,7 +51,7 @@ class _Block(PhraseEncoder):
     def __init__(self, backbone: Backbone, subwords: str, part: Part, layer: int) -> None:
         self._backbone, self._subwords, self._part, self._layer = backbone, subwords, part, layer
         self.dim = part.widths * backbone.width
-        self.fingerprint = digest(backbone.fingerprint, subwords, part.pool.__name__, layer)
+        self.fingerprint = digest(backbone.fingerprint, subwords, part.key or code_digest(part.pool), layer)
 
     def encode(self, sentences: Sentences, spans: Spans) -> Tensor:
         check_spans(sentences, spans)

@@ -75,13 +75,20 @@ def cls_and_eos(spans: Pieces) -> Tensor:
 
 
 class Part(NamedTuple):
-    """A pooling function, and how many layer widths it gives. Poolings that hold the same part share it."""
+    """A pooling function. Poolings that hold the same part share its vectors.
+
+    Attributes:
+        widths: how many layer widths it gives.
+        key: what its results are stored under, which must change with its code. By default a hash of that.
+    """
 
     pool: Callable[[Pieces], Tensor]
     widths: int = 1
+    key: str = ""
 
 
-MAX, AVG, HEURISTIC, ENDS = Part(maximum), Part(average), Part(heuristic, 4), Part(cls_and_eos, 2)
+MAX, AVG = Part(maximum, 1, "maximum"), Part(average, 1, "average")
+HEURISTIC, ENDS = Part(heuristic, 4, "heuristic"), Part(cls_and_eos, 2, "cls_and_eos")
 
 POOLS: dict[str, tuple[Part, ...]] = {
     "max": (MAX,),

@@ -31,7 +31,6 @@ from probing.cli.data_flags import add_data_flags, dataset_from
 from probing.cli.launch import launch
 from probing.cli.runtime_flags import add_runtime_flags, runtime_from
 from probing.corpora.types import SPLITS, Dataset
-from probing.encoders.registry import Models
 from probing.methods.clustering.brackets import Brackets
 from probing.methods.clustering.experiment import SEEDS, ClusterExperiment
 from probing.methods.clustering.trees import gold_trees
@@ -40,11 +39,12 @@ from probing.methods.probes import adam
 from probing.methods.probes import experiment as probes
 from probing.methods.probes.batches import schedule
 from probing.methods.probes.probe import Labelled, Probe
-from probing.methods.probes.tasks import label
 from probing.records.schema import PAPER_CLUSTERS
 from probing.sweep.budget import vector_memory
 from probing.sweep.rows import Rows
+from probing.tasks.phrases import label
 from probing.vectors.blocks import Group, pack
+from probing.vectors.held import Held
 from probing.vectors.source import VectorSource
 from probing.vectors.spans import SpanSet
 
@@ -88,16 +88,20 @@ class Exact(PhraseEncoder):
 
 
 def one_strength(
-    train: Labelled, dev: Labelled, members: list[list[int]], classes: int, seed: int
+    train: Labelled, dev: Labelled, members: list[list[int]], classes: int, seed: int, cost: object
 ) -> list[Probe]:
     with timed("fitting"):
         return [own for (own,) in adam.fit_together(train, members, classes, [STRENGTH], seed)]
 
 
-def sweep(experiment: Experiment, encoders: Sequence[PhraseEncoder], memory: int) -> list[dict[str, float]]:
+def sweep(
+    experiment: Experiment, encoders: Sequence[PhraseEncoder], context: Context
+) -> list[dict[str, float]]:
     scores = {}
-    for group in pack(encoders, experiment.block_bytes, memory):
-        outcomes = experiment.evaluate(Group.of([encoders[number] for number in group]), memory)
+    for group in pack(encoders, experiment.block_bytes, context.memory):
+        outcomes = experiment.evaluate(
+            Group.of([encoders[number] for number in group]), Held(context.source, context.memory)
+        )
         scores.update({number: outcome.scores for number, outcome in zip(group, outcomes, strict=True)})
     return [scores[number] for number in range(len(encoders))]
 
@@ -119,7 +123,8 @@ class Race:
     def __init__(self, dataset: Dataset, runtime: Runtime) -> None:
         source, loader = VectorSource(runtime), Loader(runtime, store=True)
         self.dataset, self.device, self.memory = dataset, source.device, vector_memory(source, None)
-        context, rows = Context(dataset, source, 0, self.memory), Rows(dataset.name, Models())
+        context, rows = Context(dataset, source, 0, self.memory), Rows(dataset.name)
+        self.context = context
         self.experiments: dict[str, Experiment] = {
             "probes": probes.ProbeExperiment(context, rows.probes(SAMPLE)[0]),
             "clusterings": ClusterExperiment(context, rows.clusterings(SAMPLE, "dev")[0]),
@@ -139,7 +144,7 @@ class Race:
         print(f"Our forward pass: {seconds['forward']:.0f} s", flush=True)
         for method, experiment in self.experiments.items():
             with timed(method):
-                scores = sweep(experiment, list(self.encoders.values()), self.memory)
+                scores = sweep(experiment, list(self.encoders.values()), self.context)
             self.scores[method] = dict(zip(self.encoders, scores, strict=True))
             print(f"Our 180 {method}: {seconds[method]:.0f} s", flush=True)
         labels = self.gold["train"]
@@ -181,7 +186,7 @@ class Race:
         return np.array(f1), float(np.mean([fit.inertia_ for fit in fits]))
 
     def show(self, method: str, score: str, exact: Exact, theirs: str) -> None:
-        (unrounded,) = sweep(self.experiments[method], [exact], self.memory)
+        (unrounded,) = sweep(self.experiments[method], [exact], self.context)
         print(
             f"  {score}: ours {self.scores[method][exact.variant][score]:.2f} "
             f"({unrounded[score]:.2f} from float32 states), "

@@ -28,11 +28,11 @@ from probing.cli.data_flags import dataset_from
 from probing.cli.executor_flags import add_executor_flags, check_paths, slurm_from
 from probing.cli.launch import launch
 from probing.cli.runtime_flags import runtime_from
+from probing.cli.slurm import Stage
 from probing.cli.sweep_flags import whole_number
 from probing.cli.train_flags import recipe_from
 from probing.corpora.nli import NLI_URLS
 from probing.corpora.nltk_data import CORPORA
-from probing.sweep.slurm import Stage
 
 if TYPE_CHECKING:
     from probing.ablations.scoring import Result

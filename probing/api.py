@@ -23,8 +23,8 @@ def evaluate(
     data: Dataset | Source | None = None,
     *,
     name: str | None = None,
-    method: str = "probe",
-    task: str = "label",
+    method: str | None = None,
+    task: str | None = None,
     probe: str = "linear",
     trees: str = "gold",
     out: str | os.PathLike[str] | None = None,
@@ -40,8 +40,9 @@ def evaluate(
         encoder: a `PhraseEncoder`, or any object with `dim` and `encode`.
         data: a path as for `--data`, or what `probing.corpora.load_dataset` gives. Default: the WSJ sample.
         name: the `encoder` column. Default: the class's name, with a hash if the class is ours.
-        method: `probe`, with its `task` and `probe`; or `cluster`, on dev and then, with `trees`, on test
-            and `max10`.
+        method: `probe`, with its `probe`; or `cluster`, on dev and then, with `trees`, on test and `max10`.
+            Default: the task's.
+        task: a name in `probing.tasks.TASKS`. Default: the one that fits the data.
         out: a folder to store the rows in, beside those of other runs. Default: nothing is stored.
         force: use no stored row or cached vector.
 
@@ -49,37 +50,38 @@ def evaluate(
         UserError: bad data or arguments, or an encoder that breaks its contract.
     """
     from probing.corpora import Dataset, load_dataset
-    from probing.encoders.registry import Models, Registry
-    from probing.methods.probes.tasks import TASKS
+    from probing.encoders.registry import Registry
+    from probing.methods.table import METHODS, PROBES, TREES
     from probing.records.store import Store
     from probing.report import check_folder, write_all
     from probing.report.frames import cluster_frame, probe_frame
-    from probing.sweep.request import Request
-    from probing.sweep.rows import PROBES, TREES, Rows
+    from probing.sweep.request import Request, tasks_for
+    from probing.sweep.rows import Rows
     from probing.sweep.runner import Sweep
+    from probing.tasks import task_named
 
     frames = {"probe": probe_frame, "cluster": cluster_frame}
     for kind, value, known in (
-        ("method", method, tuple(frames)),
-        ("task", task, tuple(TASKS)),
+        ("method", method, METHODS),
         ("probe", probe, PROBES),
         ("trees", trees, TREES),
     ):
-        if value not in known:
+        if value is not None and value not in known:
             raise unknown_name(kind, value, known)
+    if task is not None and method not in (None, task_named(task).method):
+        task = None  # Such as the probe's task beside method="cluster", where it means nothing.
     runtime = Runtime(device, cache_dir=None if cache_dir is None else Path(cache_dir), offline=offline)
     if name is None:
         # One built-in class serves many variants, whose rows must not replace each other.
         built_in = type(encoder).__module__.startswith(("baselines.", "diora_model."))
         name = type(encoder).__name__ + (f"-{encoder.fingerprint[:8]}" if built_in else "")
     out = out and Path(out).expanduser()
-    registry = Registry(Models(), runtime, seed, own={name: encoder})
+    registry = Registry(runtime, seed, own={name: encoder})
     dataset = data if isinstance(data, Dataset) else load_dataset(data, runtime=runtime)
     if out:
         check_folder(Path(out), [dataset.name])
-    request = Request(
-        Rows(dataset.name, registry.models), [Variant(name)], method, [task], [probe], trees=[trees]
-    )
+    tasks = tasks_for([task] if task else None, method, dataset.task)
+    request = Request(Rows(dataset.name), [Variant(name)], tasks, [probe], trees=[trees])
     with tempfile.TemporaryDirectory() as scratch:
         sweep = Sweep(
             dataset, registry, Store(Path(out or scratch)), force=force, command=f"probing.evaluate({name})"
@@ -87,8 +89,8 @@ def evaluate(
         records = request.run(sweep)
     if out:
         write_all(Path(out))
-    for error in sweep.problems.values():
+    for error in sweep.ledger.problems.values():
         if not isinstance(error, Unavailable):
             raise error
-    frame = frames[method](records)
+    frame = frames[records[0].row.method](records)
     return frame.sort_values("encoder", key=lambda names: names != name, kind="stable", ignore_index=True)

@@ -11,7 +11,7 @@ import random
 from dataclasses import replace
 
 from probing.cli import sweep_flags
-from probing.cli.closing import report_problems, write_tables
+from probing.cli.closing import report_problems, show, write_tables
 from probing.cli.data_flags import add_data_flags, dataset_from
 from probing.cli.launch import launch
 from probing.cli.runtime_flags import add_runtime_flags
@@ -39,15 +39,16 @@ def run(args: argparse.Namespace) -> int:
     registry = sweep_flags.registry_from(args)
     variants = sweep_flags.variants_from(args, registry)
     dataset = _sampled(dataset_from(args)) if args.quick else dataset_from(args)
-    sweep = sweep_flags.sweep_from(args, dataset, registry, "results-quick" if args.quick else "results")
+    args.default_out += "-quick" * args.quick
+    sweep = sweep_flags.sweep_from(args, dataset, registry)
 
     from probing.report import headline
     from probing.sweep.plans import compare
 
-    compare(sweep, Rows(dataset.name, registry.models), variants)
-    write_tables(sweep)
-    print(headline(sweep.store.out), flush=True)
-    return report_problems(sweep)
+    compare(sweep, Rows(dataset.name), variants)
+    write_tables(sweep.store.out, [sweep.ledger])
+    show(headline(sweep.store.out))
+    return report_problems([sweep.ledger])
 
 
 def _sampled(dataset: Dataset) -> Dataset:

@@ -16,13 +16,13 @@ from dataclasses import asdict
 from typing import Any
 
 from baselines.errors import UserError
+from probing.bracketing import evalb
+from probing.bracketing.conventions import paper_brackets, unsupervised_brackets
+from probing.bracketing.evalb_parameters import Parameters, read_parameters
+from probing.bracketing.pairing import TreeSource, pair_trees
+from probing.bracketing.scoring import Matching, label_counts, score_all
 from probing.cli.launch import launch
 from probing.corpora.types import PENN_PUNCTUATION
-from probing.metrics import evalb
-from probing.metrics.conventions import paper_brackets, unsupervised_brackets
-from probing.metrics.evalb_parameters import Parameters, read_parameters
-from probing.metrics.pairing import TreeSource, pair_trees
-from probing.metrics.scoring import Matching, label_counts, score_all
 
 _JSON_VERSION = 1
 _CONVENTIONS = {

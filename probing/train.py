@@ -68,7 +68,7 @@ def run(args: argparse.Namespace) -> None:
     # oneDNN compiles a kernel for each shape of product. A chart has more shapes than it keeps by default.
     os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "16384")
     from diora_model.training.trainer import Dev, train
-    from probing.metrics.brackets import unlabelled_f1
+    from probing.bracketing.brackets import unlabelled_f1
 
     sources = args.text or list(NLI_URLS)
     sentences, dev = _read(sources, args, runtime), None

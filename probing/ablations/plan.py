@@ -6,7 +6,6 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 
 from baselines.catalogue import Variant
-from probing.encoders.registry import Models
 from probing.records.schema import PAPER_CLUSTERS, Row
 from probing.sweep.rows import Rows
 
@@ -31,8 +30,11 @@ class Model:
 
     def rows(self, dataset: str, ablation: str) -> list[Row]:
         """Gold trees throughout: dev as in the paper's Figure 2, and `max10` for the argmax."""
-        variants = [Variant(name) for name in (("diora-cb", "diora-cb-scores") if self.codes else ("diora",))]
-        maker = Rows(dataset, Models(diora=self.name, diora_cb=self.name))
+        variants = [
+            Variant(name, model=self.name)
+            for name in (("diora-cb", "diora-cb-scores") if self.codes else ("diora",))
+        ]
+        maker = Rows(dataset)
         if ablation != "argmax":
             return maker.clusterings(variants, "dev")
         rows = maker.clusterings(variants, "all")

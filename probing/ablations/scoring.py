@@ -13,7 +13,7 @@ from diora_model.training.folder import LogRow, RunFolder, best_row
 from diora_model.training.recipes import Recipe
 from probing.ablations.plan import Model
 from probing.corpora.types import Dataset
-from probing.encoders.registry import Models, Registry
+from probing.encoders.registry import Registry
 from probing.records.schema import NOT_RUN, Record
 from probing.records.store import Store
 from probing.sweep.runner import Sweep
@@ -42,7 +42,7 @@ def score(
     """
     run = RunFolder(folder)
     facts = _facts(run, recipe)
-    registry = Registry(Models(diora=str(run.best), diora_cb=str(run.best)), runtime)
+    registry = Registry(runtime, models=dict.fromkeys(("diora", "diora_cb"), {model.name: str(run.best)}))
     sweep = Sweep(dataset, registry, Store(folder), command=command)
     return [
         Result(ablation, model, record, facts)

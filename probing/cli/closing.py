@@ -3,45 +3,70 @@
 from __future__ import annotations
 
 import logging
-from collections import Counter
+import sys
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from baselines.errors import Unavailable, UserError
+from probing.cli.launch import discard
 
 if TYPE_CHECKING:
-    from probing.sweep.runner import Sweep
+    from probing.sweep.ledger import Ledger
 
 log = logging.getLogger(__name__)
 
 
-def write_tables(sweep: Sweep) -> None:
-    """Rebuild the output folder's views, and say what the run did."""
+def write_tables(out: Path, ledgers: Sequence[Ledger]) -> None:
+    """Rebuild the output folder's views, and say what the run did and which stored rows are outdated."""
+    from probing.methods.table import is_outdated
+    from probing.records.store import Store
     from probing.report import write_all
 
-    write_all(sweep.store.out)
-    log.info("%s. Tables and report.html: %s", work_done(sweep), sweep.store.out)
+    write_all(out)
+    log.info("%s. Tables and report.html: %s", work_done(ledgers), out)
+    if outdated := [record.row.encoder for record in Store(out).records() if is_outdated(record)]:
+        log.warning(
+            "%s outdated (%s): from an older version of an algorithm, and marked so in the tables. "
+            "Run those variants again to replace them",
+            _rows(len(outdated)),
+            ", ".join(dict.fromkeys(outdated)),
+        )
 
 
-def work_done(sweep: Sweep) -> str:
+def show(text: str) -> None:
+    """Print a run's result. If nobody reads it any more, the run still ends with its own exit status."""
+    try:
+        print(text, flush=True)
+    except BrokenPipeError:
+        discard(sys.stdout)
+
+
+def work_done(ledgers: Sequence[Ledger]) -> str:
     """`1 row computed, 2 already stored`."""
-    return (
-        f"{sweep.computed} {'row' if sweep.computed == 1 else 'rows'} computed, {sweep.reused} already stored"
-    )
+    computed, reused = sum(one.computed for one in ledgers), sum(one.reused for one in ledgers)
+    return f"{_rows(computed)} computed, {reused} already stored"
 
 
-def report_problems(sweep: Sweep) -> int:
+def report_problems(ledgers: Sequence[Ledger]) -> int:
     """Name each cause of a `not run` row once.
 
     Returns:
-        0 if the only causes are things that cannot be had, 2 if a row failed by the user's doing, else 1.
+        0 if the only causes are things that are unavailable, 2 if a row failed on invalid input, else 1.
     """
-    causes = Counter(str(error) for error in sweep.problems.values())
-    for cause, count in causes.items():
-        rows = {row: error for row, error in sweep.problems.items() if str(error) == cause}
-        names = ", ".join(dict.fromkeys(row.encoder for row in rows))
-        verb = "not run" if isinstance(next(iter(rows.values())), Unavailable) else "failed"
-        log.warning("%d %s %s (%s): %s", count, "row" if count == 1 else "rows", verb, names, cause)
-    failures = [error for error in sweep.problems.values() if not isinstance(error, Unavailable)]
-    if not failures:
-        return 0
-    return 2 if all(isinstance(error, UserError) for error in failures) else 1
+    problems = {row: error for ledger in ledgers for row, error in ledger.problems.items()}
+    by_cause = defaultdict(list)
+    for row, error in problems.items():
+        by_cause["not run" if isinstance(error, Unavailable) else "failed", str(error)].append(row.encoder)
+    for (verb, cause), names in by_cause.items():
+        log.warning("%s %s (%s): %s", _rows(len(names)), verb, ", ".join(dict.fromkeys(names)), cause)
+    failures = [error for error in problems.values() if not isinstance(error, Unavailable)]
+    if all(isinstance(error, UserError) for error in failures):
+        return 2 if failures else 0
+    log.warning("Run it again with --debug to see the traceback")
+    return 1
+
+
+def _rows(count: int) -> str:
+    return f"{count} row{'' if count == 1 else 's'}"

@@ -1,4 +1,4 @@
-"""Runs a command: parses its flags, and turns a user's mistake into a short message and exit status 2."""
+"""Runs a command: parses its flags, and turns invalid input into a short message and exit status 2."""
 
 from __future__ import annotations
 
@@ -11,10 +11,13 @@ import shlex
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import TextIO
 
 from baselines.errors import UserError
 
 PACKAGES = ("baselines", "diora_model", "probing")
+
+log = logging.getLogger(__name__)
 
 
 def launch(
@@ -29,10 +32,11 @@ def launch(
         prog=prog, description=description, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     add_arguments(parser)
+    parser.add_argument("--debug", action="store_true", help="show the traceback of every error")
     args = parser.parse_args(argv)
     name = prog or f"phrase-probe {Path(sys.argv[0]).stem}"
     args.command_line = f"{name} {shlex.join(sys.argv[1:] if argv is None else argv)}".strip()
-    _set_up_output()
+    _set_up_output(args.debug)
     try:
         status = run(args) or 0
         sys.stdout.flush()
@@ -40,8 +44,8 @@ def launch(
     except UserError as error:
         return _fail(str(error))
     except BrokenPipeError:
-        # The reader, such as `head`, has had enough. Python would complain once more at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        # The reader of the output, such as `head`, has had enough.
+        discard(sys.stdout)
         return 0
     except OSError as error:
         where = f"{error.filename}: " if error.filename else ""
@@ -49,31 +53,40 @@ def launch(
             return _fail(f"{where}the disk is full. Finished results are whole; make room and run again")
         return _fail(f"{where}{error.strerror or error}")
     except KeyboardInterrupt:
-        print("\ninterrupted", file=sys.stderr)
+        log.info("\ninterrupted")
         return 130
 
 
+def discard(stream: TextIO) -> None:
+    """Send all that is still written to a closed pipe nowhere, or Python would complain again at exit."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
 def _fail(message: str) -> int:
-    print(f"error: {message}", file=sys.stderr)
+    log.debug("the error's traceback:", exc_info=True)
+    log.error("%s", message)
     return 2
 
 
 class _StandardError(logging.Handler):
-    """Prints our own log lines above any progress bar."""
+    """Prints our own log lines above any progress bar. A closed pipe ends the lines, and not the work."""
 
     def emit(self, record: logging.LogRecord) -> None:
         from tqdm import tqdm
 
-        prefix = "warning: " if record.levelno >= logging.WARNING else ""
-        tqdm.write(prefix + record.getMessage(), file=sys.stderr)
+        prefix = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
+        try:
+            tqdm.write(prefix + self.format(record), file=sys.stderr)
+        except BrokenPipeError:
+            discard(sys.stderr)
 
 
-def _set_up_output() -> None:
+def _set_up_output(debug: bool) -> None:
     """Write UTF-8 in any locale, and show what our packages log."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     for package in PACKAGES:
         logger = logging.getLogger(package)
-        logger.setLevel(logging.INFO)
+        logger.setLevel(logging.DEBUG if debug else logging.INFO)
         logger.handlers = [_StandardError()]

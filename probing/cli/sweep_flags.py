@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING
 
 from baselines.catalogue import AXES, DEFAULT_TRANSFORMER, SUBWORDS, Variant
 from baselines.pooling import POOLS
+from diora_model.shipped import CHECKPOINTS, DEFAULT
 from probing.cli.runtime_flags import runtime_from
-from probing.encoders.registry import ALL, Models, Registry
-from probing.records.schema import CONTROLS
+from probing.encoders.families import ALL, FAMILIES, controls
+from probing.encoders.registry import Registry
 
 if TYPE_CHECKING:
     from probing.corpora.types import Dataset
@@ -45,7 +46,7 @@ def add_variant_flags(parser: argparse.ArgumentParser) -> None:
     for flag, text in (
         (
             "encoder",
-            f"{', '.join(ALL)}, or all (the default); {', '.join(CONTROLS)}; or package.module:Class",
+            f"{', '.join(ALL)}, or all (the default); {', '.join(controls())}; or package.module:Class",
         ),
         ("subwords", ", ".join(SUBWORDS)),
         ("pool", ", ".join(POOLS)),
@@ -56,24 +57,22 @@ def add_variant_flags(parser: argparse.ArgumentParser) -> None:
 
 def add_model_flags(parser: argparse.ArgumentParser) -> None:
     """Which weights stand behind each family, and the seed."""
-    group = parser.add_argument_group("models")
-    group.add_argument(
-        "--model",
-        default=DEFAULT_TRANSFORMER,
-        help="the transformer: a hub name or a folder (default: %(default)s)",
-    )
-    group.add_argument(
-        "--elmo", metavar="NAME|DIR", help="an official name or a folder (default: the paper's)"
-    )
-    group.add_argument("--diora", metavar="FILE", help="a checkpoint (default: the shipped one)")
-    group.add_argument("--diora-cb", metavar="FILE", help="one with a codebook (default: the shipped one)")
+    group = parser.add_argument_group("models", "Each takes several values.")
+    for flag, metavar, text in (
+        ("--model", "NAME|DIR", f"transformers: hub names or folders (default: {DEFAULT_TRANSFORMER})"),
+        ("--elmo", "NAME|DIR", "official names or folders (default: the paper's)"),
+        ("--diora", "NAME|FILE", f"checkpoints: {', '.join(CHECKPOINTS)}, or files (default: {DEFAULT})"),
+        ("--diora-cb", "NAME|FILE", "the same, with a codebook"),
+    ):
+        group.add_argument(flag, nargs="+", metavar=metavar, help=text)
     group.add_argument("--seed", type=whole_number(0), default=0, metavar="N", help="(default: 0)")
 
 
-def add_output_flags(parser: argparse.ArgumentParser) -> None:
+def add_output_flags(parser: argparse.ArgumentParser, out: str = "results") -> None:
     """Where results go, and what computing them may take."""
     group = parser.add_argument_group("output")
-    group.add_argument("--out", type=Path, metavar="DIR", help="(default: results)")
+    group.add_argument("--out", type=Path, metavar="DIR", help=f"(default: {out})")
+    parser.set_defaults(default_out=out)
     group.add_argument("--force", action="store_true", help="compute stored rows again")
     group.add_argument(
         "--max-memory",
@@ -85,7 +84,8 @@ def add_output_flags(parser: argparse.ArgumentParser) -> None:
 
 def registry_from(args: argparse.Namespace) -> Registry:
     """The encoders that the model and runtime flags describe."""
-    return Registry(Models(args.model, args.elmo, args.diora, args.diora_cb), runtime_from(args), args.seed)
+    flags = {family.weights.flag for family in FAMILIES.values()}
+    return Registry(runtime_from(args), args.seed, {flag: getattr(args, flag, None) for flag in flags})
 
 
 def variants_from(args: argparse.Namespace, registry: Registry) -> list[Variant]:
@@ -100,15 +100,18 @@ def variants_from(args: argparse.Namespace, registry: Registry) -> list[Variant]
     return registry.select(values("encoder") or ["all"], **{axis: values(axis) for axis in AXES})
 
 
-def sweep_from(
-    args: argparse.Namespace, dataset: Dataset, registry: Registry, default_out: str = "results"
-) -> Sweep:
+def out_from(args: argparse.Namespace) -> Path:
+    """The output folder."""
+    return Path(args.out or args.default_out).expanduser()
+
+
+def sweep_from(args: argparse.Namespace, dataset: Dataset, registry: Registry) -> Sweep:
     """A sweep that stores into `--out`, which is made now so that a bad path fails before any work."""
     from probing.records.store import Store
     from probing.report import check_folder
     from probing.sweep.runner import Sweep
 
-    out = Path(args.out or default_out).expanduser()
+    out = out_from(args)
     check_folder(out, [dataset.name])
     sweep = Sweep(dataset, registry, Store(out), args.max_memory, args.force, args.command_line)
     out.mkdir(parents=True, exist_ok=True)

@@ -14,15 +14,18 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from baselines.encoder import PhraseEncoder, Sentences, Spans
 from baselines.errors import UserError, unknown_name
+from baselines.fingerprints import held_values, source_digests
 from baselines.runtime.devices import is_out_of_memory
 from baselines.runtime.files import digest
 from probing.encoders.checks import EncoderError, checked_vectors
-from probing.encoders.fingerprints import held_values, source_digests
+
+_SAMPLE_SENTENCES = 8
 
 log = logging.getLogger(__name__)
 
@@ -40,8 +43,9 @@ def build(reference: str, device: str) -> Any:
     except Exception as error:
         raise UserError(f"cannot import {module_name} for --encoder {reference}: {_cause(error)}") from error
     if not callable(factory := getattr(module, attribute, None)):
-        classes = [name for name, value in vars(module).items() if inspect.isclass(value)]
-        classes = [name for name in classes if name != PhraseEncoder.__name__]
+        classes = [
+            name for name, value in inspect.getmembers(module, inspect.isclass) if value is not PhraseEncoder
+        ]
         raise unknown_name(f"class in {module_name}:", attribute, classes)
     with _blamed_on(reference):
         return factory(device=device) if "device" in inspect.signature(factory).parameters else factory()
@@ -51,12 +55,12 @@ class Plugin(PhraseEncoder):
     """Any object with `dim` and `encode`, held to the contract.
 
     Its fingerprint covers its source files and, unless it has a `fingerprint` of its own, the values that it
-    holds and its vectors for `sample`. So results are computed again when its code or its weights change,
-    however it loads them.
+    holds and a sketch of its vectors for `sample`. So results are computed again when its code or its
+    weights change, however it loads them.
     """
 
     def __init__(self, name: str, inner: Any, sample: Sentences) -> None:
-        self._name, self._inner = name, inner
+        self._name, self._inner, sample = name, inner, sample[:_SAMPLE_SENTENCES]
         dim = getattr(inner, "dim", None)
         if not isinstance(dim, Integral) or int(dim) < 1 or not callable(getattr(inner, "encode", None)):
             raise EncoderError(f"{name} needs `dim`, a positive integer, and `encode(sentences, spans)`")
@@ -75,7 +79,7 @@ class Plugin(PhraseEncoder):
                 log.warning(
                     "%s gives other vectors each time. If it has dropout, call .eval() on its model", name
                 )
-            self.fingerprint = digest(name, self.dim, source_digests(inner), own or [held, vectors.tolist()])
+            self.fingerprint = digest(name, self.dim, source_digests(inner), own or [held, _sketch(vectors)])
             self._blocks = self._true_blocks(sample, spans, vectors)
         if hasattr(inner, "trees"):
             self.trees = _blamed_on(name)(inner.trees)
@@ -93,7 +97,30 @@ class Plugin(PhraseEncoder):
             return [self]
         if not _close(torch.cat([checked_vectors(block, sample, spans) for block in blocks], 1), vectors):
             raise EncoderError(f"the blocks of {self._name}, side by side, are not what its encode gives")
-        return blocks
+        return [_Block(self._name, block, digest(self.fingerprint, block.fingerprint)) for block in blocks]
+
+
+class _Block(PhraseEncoder):
+    """One of a plugin's blocks, under a fingerprint that covers all that the plugin's does."""
+
+    def __init__(self, name: str, inner: PhraseEncoder, fingerprint: str) -> None:
+        self._name, self._inner = name, inner
+        self.dim, self.cheap, self.fingerprint = inner.dim, inner.cheap, fingerprint
+
+    def encode(self, sentences: Sentences, spans: Spans) -> Tensor:
+        with _blamed_on(self._name):
+            return checked_vectors(self._inner, sentences, spans)
+
+
+def _sketch(vectors: Tensor) -> list[int]:
+    """The vectors' size and four random projections, to three digits, which no machine's rounding reaches.
+
+    A number may lie on the edge between two roundings. That is rare with five, and costs only a second run.
+    """
+    values = vectors.cpu().double().numpy().ravel()
+    size = np.linalg.norm(values) or 1.0
+    directions = np.random.RandomState(0).standard_normal((4, len(values)))
+    return [round(1000 * number) for number in (np.log(size), *(directions @ values / size))]
 
 
 def _close(some: Tensor, other: Tensor) -> bool:

@@ -2,121 +2,124 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from importlib.metadata import entry_points
 from typing import Any
 
-from baselines import catalogue
-from baselines.catalogue import DEFAULT_TRANSFORMER, Variant, narrow
-from baselines.encoder import PhraseEncoder
+from baselines.catalogue import Grid, Variant, check_values
+from baselines.encoder import PhraseEncoder, Sentences
 from baselines.errors import UserError, unknown_name
-from baselines.loading import Loader
+from baselines.families import GENERAL_CONTROLS
+from baselines.resources import Resources
 from baselines.runtime.settings import Runtime
-from probing.corpora.types import Dataset
+from probing.encoders.families import ALL, FAMILIES, model_label
 from probing.records.schema import BOUNDS
 
 ENTRY_POINT_GROUP = "phrase_probe.encoders"
-DIORA_ENCODERS = ("diora", "diora-cb", "diora-cb-scores", "diora-random")
-ALL = ("bert", "elmo", "elmo-ci", "diora", "diora-cb", "diora-cb-scores")
-SHIPPED = "shipped"
-_SAMPLE_SENTENCES = 8
-_BUILT_IN = ("all", *catalogue.ENCODERS, *DIORA_ENCODERS)
-
-
-@dataclass(frozen=True)
-class Models:
-    """The weights that stand behind each family's name. None is the paper's ELMo, or a shipped checkpoint."""
-
-    transformer: str = DEFAULT_TRANSFORMER
-    elmo: str | None = None
-    diora: str | None = None
-    diora_cb: str | None = None
-
-    def behind(self, encoder: str) -> str | None:
-        """The name or path that `encoder` loads."""
-        if encoder in DIORA_ENCODERS:
-            return self.diora_cb if "-cb" in encoder else self.diora
-        if encoder in catalogue.ENCODERS:
-            return {"bert": self.transformer, "elmo": self.elmo}.get(encoder.partition("-")[0])
-        return None
-
-    def label(self, encoder: str) -> str:
-        """The `model` column of `encoder`'s rows."""
-        if given := self.behind(encoder):
-            return os.path.normpath(given).replace(os.sep, "/")
-        if encoder in ("elmo", "elmo-ci"):
-            from baselines.elmo import PAPER_ELMO
-
-            return PAPER_ELMO
-        return SHIPPED if encoder in DIORA_ENCODERS else ""
 
 
 class Registry:
     """Lists and builds the encoders of one run.
 
     Args:
+        models: for each `Weights.flag`, the names or paths of its models, or a mapping to them from what
+            their rows are to call them. A flag that is left out has its default model.
         own: encoder objects, under the names that their rows are to have.
+        store: keep hidden states in the cache.
     """
 
     def __init__(
-        self, models: Models, runtime: Runtime, seed: int = 0, own: Mapping[str, Any] | None = None
+        self,
+        runtime: Runtime,
+        seed: int = 0,
+        models: Mapping[str, Sequence[str] | Mapping[str, str] | None] | None = None,
+        own: Mapping[str, Any] | None = None,
+        store: bool = True,
     ) -> None:
-        self.models, self.runtime, self.seed = models, runtime, seed
+        self.runtime, self.seed = runtime, seed
         self._own = dict(own or {})
-        if taken := set(self._own).intersection((*_BUILT_IN, *BOUNDS)):
+        if taken := set(self._own).intersection(("all", *FAMILIES, *BOUNDS)):
             raise UserError(f"{taken.pop()} is the name of a built-in row; give your encoder another")
-        self._loader = Loader(runtime, seed, store=True)
+        self._sources: dict[str, Mapping[str, str]] = {}
+        for weights in (family.weights for family in FAMILIES.values()):
+            if isinstance(given := (models or {}).get(weights.flag), Mapping):
+                self._sources[weights.flag] = given
+            elif given:
+                self._sources[weights.flag] = {model_label(weights, name): name for name in given}
+        elmo = next(iter(self._sources.get("elmo", {}).values()), None)
+        self._resources = Resources(runtime, seed, store, elmo)
         self._built: dict[Variant, PhraseEncoder] = {}
+
+    def models(self, encoder: str) -> list[str]:
+        """The `Variant.model` of each model that stands behind `encoder` in this run."""
+        return list(self._sources.get(FAMILIES[encoder].weights.flag, [""])) if encoder in FAMILIES else [""]
+
+    def grid(self, encoder: str, model: str = "") -> Grid:
+        """The axes of one family."""
+        if encoder not in FAMILIES:
+            return Grid()
+        return FAMILIES[encoder].grid_of(self._source(encoder, model), self._resources)
 
     def select(self, encoders: Sequence[str] = ("all",), **wanted: Sequence[str] | None) -> list[Variant]:
         """The variants of those encoders that have the wanted `subwords`, `pool` and `layer`.
 
-        An encoder that is asked for by name must keep a variant; under `all` it may drop out.
+        An encoder that is asked for by name must keep a variant with each model; under `all` it may drop out.
         """
-        named = [self._name(encoder) for encoder in encoders]
-        families = {name: self._variants(name) for n in named for name in (ALL if n == "all" else [n])}
-        selected = narrow([variant for own in families.values() for variant in own], **wanted)
-        for name in set(named) - {"all", *(variant.encoder for variant in selected)}:
-            axes = {axis: values for axis, values in wanted.items() if getattr(families[name][0], axis)}
-            narrow(families[name], **axes)  # Raises the error that says what this encoder does have.
+        named = [self.name(encoder) for encoder in encoders]
+        names = dict.fromkeys(name for one in named for name in (ALL if one == "all" else [one]))
+        grids = {(name, model): self.grid(name, model) for name in names for model in self.models(name)}
+        check_values(list(grids.values()), wanted, ", ".join(names))
+        selected = []
+        for (name, model), grid in grids.items():
+            selected += (own := grid.variants(name, model, wanted))
+            if name in named and not own:
+                check_values([grid], {axis: wanted.get(axis) for axis in grid.swept}, name)
         return selected
 
-    def load(self, variant: Variant, dataset: Dataset) -> PhraseEncoder:
-        """The encoder of `variant`. A user's own is tried on a few sentences of `dataset`."""
+    def controls(self, chosen: Sequence[Variant]) -> list[Variant]:
+        """The controls of these variants' families."""
+        found = [Variant(name) for name in GENERAL_CONTROLS]
+        for variant in (variant for variant in chosen if variant.encoder in FAMILIES):
+            family = FAMILIES[variant.encoder]
+            for name in family.controls:
+                model = variant.model if FAMILIES[name].weights.flag == family.weights.flag else ""
+                if FAMILIES[name].grid is family.grid:
+                    found.append(replace(variant, encoder=name, model=model))
+                else:
+                    found += self.grid(name, model).variants(name, model)
+        return list(dict.fromkeys(found))
+
+    def load(self, variant: Variant, sample: Sentences) -> PhraseEncoder:
+        """The encoder of `variant`. A user's own is tried on the first few sentences of `sample`."""
         if variant not in self._built:
-            self._built[variant] = self._build(variant, dataset)
+            self._built[variant] = self._build(variant, sample)
         return self._built[variant]
 
-    def _build(self, variant: Variant, dataset: Dataset) -> PhraseEncoder:
-        name = variant.encoder
-        model = self.models.behind(name)
-        if name in catalogue.ENCODERS:
-            return self._loader.load(variant, model)
-        if name in DIORA_ENCODERS:
-            from diora_model import DioraEncoder
+    def name(self, typed: str) -> str:
+        """The name of the encoder that `typed` means."""
+        if (plain := typed.lower().replace("_", "-")) in ("all", *FAMILIES):
+            return plain
+        if ":" in typed or typed in {*FAMILIES, *self._own} or typed in _installed():
+            return typed
+        raise unknown_name("encoder", typed, ["all", *FAMILIES, *_installed(), "package.module:Class"])
 
-            return DioraEncoder(model, kind=name, runtime=self.runtime, elmo=self.models.elmo, seed=self.seed)
+    def _build(self, variant: Variant, sample: Sentences) -> PhraseEncoder:
+        name = variant.encoder
+        if name in FAMILIES:
+            located = replace(variant, model=self._source(name, variant.model))
+            return FAMILIES[name].build(located, self._resources)
         from baselines.runtime.devices import resolve_device
         from probing.encoders.plugins import Plugin, build
 
         if name not in self._own:
             reference = name if ":" in name else _installed()[name]
             self._own[name] = build(reference, str(resolve_device(self.runtime.device)))
-        return Plugin(name, self._own[name], [s.words for s in dataset.train[:_SAMPLE_SENTENCES]])
+        return Plugin(name, self._own[name], sample)
 
-    def _name(self, typed: str) -> str:
-        if (plain := typed.lower().replace("_", "-")) in _BUILT_IN:
-            return plain
-        if ":" in typed or typed in self._own or typed in _installed():
-            return typed
-        raise unknown_name("encoder", typed, [*_BUILT_IN, *_installed(), "package.module:Class"])
-
-    def _variants(self, name: str) -> list[Variant]:
-        if name in catalogue.ENCODERS:
-            return self._loader.variants(name, self.models.behind(name))
-        return [Variant(name)]
+    def _source(self, encoder: str, model: str) -> str:
+        """What to open for a `Variant.model`; "" for the default."""
+        return model and self._sources.get(FAMILIES[encoder].weights.flag, {}).get(model, model)
 
 
 def _installed() -> dict[str, str]:

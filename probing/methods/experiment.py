@@ -1,18 +1,21 @@
-"""What the runner needs of an evaluation method, and what it gets back."""
+"""What the sweep needs of an evaluation method, and what it gets back."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
 from baselines.encoder import PhraseEncoder
 from probing.corpora.types import Dataset
 from probing.vectors.blocks import Group
-from probing.vectors.source import VectorSource
 from probing.vectors.spans import SpanSet
+
+if TYPE_CHECKING:
+    from probing.vectors.held import Held
+    from probing.vectors.source import VectorSource
 
 
 @dataclass(frozen=True)
@@ -29,25 +32,36 @@ class Context:
     memory: int
 
 
-class Outcome(NamedTuple):
-    """The parts of a record that a method supplies."""
+@dataclass
+class Outcome:
+    """The parts of a record that a method supplies.
+
+    Attributes:
+        main: the name in `scores` of the task's metric on the reported split.
+        dev: its name on dev, if that was scored.
+        counts: (units, k), the metric's counts on the reported split.
+    """
 
     scores: dict[str, float]
-    details: dict[str, Any]
+    main: str
+    dev: str | None
+    counts: np.ndarray
     predictions: dict[str, np.ndarray]
+    details: dict[str, Any] = field(default_factory=dict)
+    seed_scores: list[float] = field(default_factory=list)
 
 
 class Experiment(Protocol):
     """One method with its settings fixed, ready for any encoder. It does no work until it is used."""
 
     def span_sets(self) -> Sequence[SpanSet]:
-        """The text that it encodes, with as many spans as it will ask for. This runs no model."""
+        """What it encodes. Experiments that agree on this share their vectors. This runs no model."""
 
     def block_bytes(self, block: PhraseEncoder) -> int:
         """The memory that it holds for a block while it evaluates a group."""
 
     def bound(self, name: str) -> Outcome:
-        """The outcome of `majority` or `upper-bound`."""
+        """The outcome of one of its method's bounds."""
 
-    def evaluate(self, group: Group, memory: int) -> Iterator[Outcome]:
-        """An outcome for each member of the group. Vectors past `memory` bytes are streamed from disk."""
+    def evaluate(self, group: Group, held: Held) -> Iterator[Outcome]:
+        """An outcome for each member of the group."""

@@ -1,1 +1,1 @@
-"""Scores of predictions against gold annotation."""
+"""Another name for bracket scoring, which is in `probing.bracketing`."""

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, TypedDict
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 OK = "ok"
 NOT_RUN = "not run: "
 
-# Rows that no encoder produced, and encoders that are there to be beaten.
+# Rows that no encoder produced.
 BOUNDS = ("upper-bound", "majority")
-CONTROLS = ("bert-random", "bert-ci", "diora-random", "span-length")
 
 PAPER_CLUSTERS = 25
 
@@ -20,12 +19,13 @@ PAPER_CLUSTERS = 25
 class Row:
     """Which row of which table a record fills. A new record for the same row replaces the old one.
 
-    An axis that does not apply is "". A *family* is an (encoder, model) pair.
+    An axis that does not apply is "". A *family* is an (encoder, model) pair. A field can be added at the
+    end, with a default: no stored record is outdated by it.
 
     Attributes:
-        method: `probe` or `cluster`.
+        method: a name in `probing.methods.METHODS`.
         projection: `none`, or `pca-<width>`.
-        task: `label`, `detect`, or `control` (labels drawn at random by word type).
+        task: a name in `probing.tasks.TASKS`; "" for the paper's clustering.
         probe: `linear`, `mlp`, or `mdl` (online codelength).
         replicate: 0 for the row in the tables; 1 and up repeat it with other seeds, to show the spread.
         setting: `full` or `max10`.
@@ -54,21 +54,33 @@ class Row:
     binarize: str = ""
     assign: str = ""
 
+    @property
+    def identity(self) -> dict[str, str | int]:
+        """The fields that are not at their default."""
+        return {f.name: value for f in fields(self) if (value := getattr(self, f.name)) != f.default}
+
+    @property
+    def setup(self) -> Row:
+        """The row without its variant and replicate. Rows of one setup are comparable."""
+        return replace(self, encoder="", model="", subwords="", pool="", layer="", replicate=0)
+
 
 class ProbeDetails(TypedDict, total=False):
     """`Record.details` of a probe. Counts are of the test split.
 
-    Its `scores` are `dev_accuracy`, `test_accuracy`, `test_macro_f1` (over the labels that occur in the test
-    split's gold spans) and `strength` (scikit-learn's C, chosen on dev; linear probes only). `mdl` has
-    `codelength_kbits` and `compression` besides; its accuracies are those of its last, whole-data probe.
+    Its `scores` are `dev_NAME` and `test_NAME` for the task's metric and for accuracy, `test_macro_f1` and
+    `strength` (scikit-learn's C, chosen on dev; linear probes only). `mdl` has `codelength_kbits` and
+    `compression` besides; its other scores are those of its last, whole-data probe.
     """
 
     labels: list[str]
-    confusion: list[list[int]]  # [gold, predicted, count], as indices into `labels`; no zero counts
-    by_length: list[list[int]]  # [words in the span, correct, spans]
-    sentence_correct: list[int]  # for each sentence: accuracy is sum(correct) / sum(total)
-    sentence_total: list[int]
-    curve: list[list[float]]  # `mdl`: [training spans, bits per span on the next portion, dev accuracy]
+    confusion: list[
+        tuple[int, int, int]
+    ]  # [gold, predicted, count], as indices into `labels`; no zero counts
+    by_length: list[tuple[int, int, int]]  # [words in the last span, correct, spans]
+    curve: list[
+        tuple[int, float, float]
+    ]  # `mdl`: [training spans, bits per span on the next portion, dev accuracy]
 
 
 class Cluster(TypedDict):
@@ -91,18 +103,18 @@ class ClusterDetails(TypedDict, total=False):
     objective. Bounds lack what needs clusters.
     """
 
-    seed_f1: list[float]
-    # For each sentence, summed over the seeds: f1_mean is 2 * sum(correct) / sum(total), where total
-    # counts predicted brackets plus gold labelled phrases.
-    sentence_correct: list[int]
-    sentence_total: list[int]
     clusters: list[Cluster]  # largest first; on test and `max10` only
+
+
+class Details(ProbeDetails, ClusterDetails):
+    """All that `Record.details` may hold."""
 
 
 class Provenance(TypedDict, total=False):
     """`Record.provenance`: where the numbers came from."""
 
     created: str  # ISO 8601, UTC
+    confirmed: str  # when a run last found it valid again, after its data or weights had been replaced
     command: str
     versions: dict[str, str]
     data_hash: str
@@ -125,7 +137,14 @@ class Record:
         key: a hash of all that could change the result. Work whose key is stored is not done again.
         status: `ok`, or `not run: REASON` with no scores.
         scores: percentages, unless the name says otherwise.
-        details: `ProbeDetails` or `ClusterDetails`.
+        details: as in `Details`.
+        metric, higher_is_better: the name and the direction of the metric of the next four.
+        dev: the score that chooses among variants; None if the row was not scored on dev.
+        score: on the split that the row reports: test, unless `row.split` names another.
+        counts: a list for each of the metric's counts, with a number for each unit of that split. Where
+            there are several seeds, it is their sum.
+        seed_scores: `score` for each of several seeds, of which it is the mean.
+        versions: of the `method` and the `encoder` algorithms that computed it.
     """
 
     row: Row
@@ -135,8 +154,19 @@ class Record:
     scores: dict[str, float] = field(default_factory=dict)
     details: dict[str, Any] = field(default_factory=dict)
     provenance: Provenance = field(default_factory=Provenance)
+    metric: str = ""
+    higher_is_better: bool = True
+    dev: float | None = None
+    score: float | None = None
+    counts: list[list[int | float]] = field(default_factory=list)
+    seed_scores: list[float] = field(default_factory=list)
+    versions: dict[str, int] = field(default_factory=dict)
 
     @property
     def ok(self) -> bool:
         """Whether it has scores."""
         return self.status == OK
+
+    def without_result(self, reason: str) -> Record:
+        """A `not run` record of the same row."""
+        return Record(self.row, self.key, NOT_RUN + reason, self.dim, provenance=self.provenance)

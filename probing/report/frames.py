@@ -104,7 +104,7 @@ def _cells(analysis: Analysis, record: Record) -> Cells:
     cells = {**_axes(record.row), **record.scores, "dim": record.dim, "status": record.status}
     cells.update(zip(_INTERVAL, analysis.intervals.get(record.row, ()), strict=False))
     cells["selectivity"] = analysis.selectivity(record)
-    seeds = record.details.get("seed_f1") or analysis.seed_scores(record)
+    seeds = record.seed_scores or analysis.seed_scores(record)
     cells["seeds"] = len(seeds) or None
     if len(seeds) > 1:
         spread = record.scores.get("f1_std", stdev(seeds))

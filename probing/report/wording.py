@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from baselines.catalogue import DEFAULT_TRANSFORMER
 from baselines.runtime.files import digest
-from probing.encoders.registry import SHIPPED
+from probing.encoders.families import SHIPPED
 from probing.records.schema import NOT_RUN, PAPER_CLUSTERS, Record, Row
 from probing.statistics.comparisons import metric
 from probing.statistics.intervals import Interval

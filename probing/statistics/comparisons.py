@@ -8,7 +8,8 @@ from functools import cached_property
 from itertools import combinations
 from statistics import median
 
-from probing.records.schema import BOUNDS, CONTROLS, Record, Row
+from probing.encoders.families import is_control
+from probing.records.schema import BOUNDS, Record, Row
 from probing.statistics.selection import Family, best_on_dev, dev_score, family
 from probing.statistics.significance import ALPHA, holm, paired_p
 
@@ -52,7 +53,7 @@ class Entry:
     def kind(self) -> str:
         """`encoder`, `control` or `bound`."""
         name = self.row.encoder
-        return "bound" if name in BOUNDS else "control" if name in CONTROLS else "encoder"
+        return "bound" if name in BOUNDS else "control" if is_control(name) else "encoder"
 
     @property
     def variants_tried(self) -> int:

@@ -50,14 +50,14 @@ def intervals(records: Iterable[Record]) -> dict[Row, Interval]:
     """
     by_size = defaultdict(list)
     for record in records:
-        total = record.details.get("sentence_total", [])
+        total = record.counts[1] if record.counts else []
         if len(total) - total.count(0) > 1:
             by_size[len(total)].append(record)
     found = {}
     for group in by_size.values():
         ends = bootstrap(
-            np.array([record.details["sentence_correct"] for record in group]),
-            np.array([record.details["sentence_total"] for record in group]),
+            np.array([record.counts[0] for record in group]),
+            np.array([record.counts[1] for record in group]),
         )
         for record, (low, high) in zip(group, ends.tolist(), strict=True):
             scale = 200 if record.row.method == "cluster" else 100  # F1 counts each match twice

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import re
 
-from probing.encoders.registry import ALL
-from probing.records.schema import BOUNDS, CONTROLS, PAPER_CLUSTERS, Row
+from probing.encoders.families import ALL, controls
+from probing.records.schema import BOUNDS, PAPER_CLUSTERS, Row
 
-_ENCODERS = (*ALL, None, *CONTROLS, *BOUNDS)
+_ENCODERS = (*ALL, None, *controls(), *BOUNDS)
 
 
 def _rank(value: str, known: tuple[str | None, ...]) -> tuple[int, str]:

@@ -55,12 +55,11 @@ def paired_p(first: Record, second: Record) -> float | None:
     The seed moves k-means about as much as the choice of sentences does, so a gap between two clusterings
     must hold over both: it gets the larger of the two p-values.
     """
-    one, other = first.details, second.details
-    if not one.get("sentence_total") or one["sentence_total"] != other.get("sentence_total"):
+    if not first.counts or first.counts[1:] != second.counts[1:]:
         return None
-    p = sign_flip_test(np.subtract(one["sentence_correct"], other["sentence_correct"]))
-    if len(one.get("seed_f1", [])) > 1 and len(other.get("seed_f1", [])) > 1:
-        return max(p, seed_test(one["seed_f1"], other["seed_f1"]))
+    p = sign_flip_test(np.subtract(first.counts[0], second.counts[0]))
+    if len(first.seed_scores) > 1 and len(second.seed_scores) > 1:
+        return max(p, seed_test(first.seed_scores, second.seed_scores))
     return p
 
 

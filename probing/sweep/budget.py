@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import logging
 import shutil
+import tempfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import psutil
+from humanize import naturalsize
 
 from baselines.encoder import PhraseEncoder
 from baselines.errors import UserError
 from baselines.runtime.devices import free_memory
-from probing.vectors.source import VectorSource
+from probing.vectors.source import VectorSource, storages
 from probing.vectors.spans import SpanSet
 
 GB = 10**9
@@ -24,15 +26,19 @@ log = logging.getLogger(__name__)
 
 
 def vector_memory(source: VectorSource, max_memory: int | None) -> int:
-    """The bytes for vectors: what `max_memory` leaves after the overhead, or a share of a GPU's memory."""
-    if source.device.type == "cuda":
-        share = int(0.6 * free_memory(source.device))
-        return min(share, max_memory or share)
+    """The bytes for vectors on the device: what `max_memory` leaves after the overhead, or a share of a GPU.
+
+    `max_memory` is about main memory. Beside a GPU, `source` uses that for what the GPU cannot hold.
+    """
     if max_memory is None:
         max_memory = min(DEFAULT_MEMORY, int(0.75 * psutil.virtual_memory().total))
     elif max_memory < OVERHEAD:
-        log.warning("a run may need up to %.1f GB even with all its vectors on disk", OVERHEAD / GB)
-    return max(0, max_memory - OVERHEAD)
+        log.warning("a run may need up to %s even with all its vectors on disk", naturalsize(OVERHEAD))
+    main = max(0, max_memory - OVERHEAD)
+    if source.device.type != "cuda":
+        return main
+    source.host_memory = main
+    return int(0.6 * free_memory(source.device))
 
 
 def cache_growth(
@@ -41,27 +47,34 @@ def cache_growth(
     """About how many bytes the cache gains when each list of encoders has encoded its span sets."""
     needed: dict[tuple[object, str], int] = {}
     for encoders, span_sets in work:
-        storages = {id(storage): storage for encoder in encoders if (storage := encoder.storage())}
         blocks = {block.fingerprint: block for encoder in encoders for block in encoder.blocks()}
         for chunk in (chunk for spans in span_sets for chunk in spans.chunks):
-            for owner, storage in storages.items():
-                if (owner, chunk.text_key) not in needed:
-                    needed[owner, chunk.text_key] = storage.disk_needed(chunk.sentences)
+            for storage in storages(encoders):
+                if (id(storage), chunk.text_key) not in needed:
+                    needed[id(storage), chunk.text_key] = storage.disk_needed(chunk.sentences)
             for fingerprint, block in blocks.items():
                 needed[fingerprint, chunk.text_key] = source.disk_needed(block, chunk)
     return sum(needed.values())
 
 
 def check_disk(cache: Path, kept: int, scratch: int) -> None:
-    """Refuse a run whose lasting and temporary files would not fit beside the cache."""
-    cache.mkdir(parents=True, exist_ok=True)
-    free = shutil.disk_usage(cache).free
-    need = f"about {kept / GB:.1f} GB of cache" + (
-        f" and {scratch / GB:.1f} GB of scratch" if scratch else ""
+    """Refuse a run whose lasting and temporary files the cache could not take."""
+    if not kept + scratch:
+        return
+    need = f"about {naturalsize(kept)} of cache" + (
+        f" and {naturalsize(scratch)} of scratch" if scratch else ""
     )
-    if kept + scratch > free:
+    try:
+        cache.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=cache).close()
+    except OSError as error:
         raise UserError(
-            f"this run needs {need} in {cache}, where {free / GB:.1f} GB of disk is free. "
+            f"this run needs {need}, and cannot write to {cache} ({error.strerror}). "
+            "Choose another folder with --cache-dir"
+        ) from error
+    if kept + scratch > (free := shutil.disk_usage(cache).free):
+        raise UserError(
+            f"this run needs {need} in {cache}, where {naturalsize(free)} of disk is free. "
             "Make room (phrase-probe cache clear), or choose another disk with --cache-dir"
         )
     if kept + scratch > GB:

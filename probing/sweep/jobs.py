@@ -9,17 +9,18 @@ from baselines.catalogue import Variant
 from baselines.encoder import PhraseEncoder
 from baselines.errors import Unavailable, UserError
 from baselines.runtime.files import digest
+from probing.encoders.families import PARSER
 from probing.encoders.registry import Registry
 from probing.methods.experiment import Context, Outcome
-from probing.methods.probes.experiment import ProbeExperiment
+from probing.methods.table import METHODS, current_versions
+from probing.records.formats import hashed_fields
 from probing.records.schema import BOUNDS, NOT_RUN, OK, Provenance, Record, Row
 from probing.sweep.provenance import run_provenance, stamped
 from probing.sweep.rows import projection_width, variant_of
+from probing.tasks import Task, task_named
 from probing.vectors.projection import Projected
 from probing.vectors.spans import SpanSet
 
-# Raise a method's number with any change that moves its results: stored ones are then computed again.
-ALGORITHM_VERSIONS = {"probe": 1, "cluster": 1}
 _LONGEST_REASON = 300
 
 
@@ -48,10 +49,15 @@ class Jobs:
         parser = None
         if row.trees == "induced":
             own = encoder and self._load(variant_of(row))
-            parser = own if hasattr(own, "trees") else self._load(Variant("diora"))
+            parser = (
+                own
+                if hasattr(own, "trees")
+                else self._load(Variant(PARSER, model=self._registry.models(PARSER)[0]))
+            )
+        version, revision = METHODS[row.method].version, _task(row).revision
         key = digest(
-            ALGORITHM_VERSIONS[row.method],
-            vars(row),
+            version if revision == 1 else [version, revision],
+            hashed_fields(row),
             self._context.dataset.fingerprint,
             [model and model.fingerprint for model in (encoder, parser)],
             self._registry.seed,
@@ -72,8 +78,23 @@ class Jobs:
     def finished(self, job: Job, outcome: Outcome) -> Record:
         """The record of a result."""
         scores = {name: round(value, 6) for name, value in outcome.scores.items()}
-        dim = job.encoder.dim if job.encoder else None
-        return Record(job.row, job.key, OK, dim, scores, outcome.details, self._provenance(job))
+        metric = _task(job.row).metric
+        return Record(
+            job.row,
+            job.key,
+            OK,
+            job.encoder.dim if job.encoder else None,
+            scores,
+            outcome.details,
+            self._provenance(job),
+            metric.name,
+            metric.higher_is_better,
+            dev=scores[outcome.dev] if outcome.dev else None,
+            score=scores[outcome.main],
+            counts=outcome.counts.T.tolist(),
+            seed_scores=[round(score, 6) for score in outcome.seed_scores],
+            versions=current_versions(job.row),
+        )
 
     def not_run(self, job: Job, error: Exception) -> Record:
         """The record of a job that `error` stopped."""
@@ -90,8 +111,22 @@ class Jobs:
         return stamped(self._shared, unprojected, job.parser)
 
     def _load(self, variant: Variant) -> PhraseEncoder:
-        return self._registry.load(variant, self._context.dataset)
+        return self._registry.load(variant, self._sample)
+
+    @cached_property
+    def _sample(self) -> list[tuple[str, ...]]:
+        dataset = self._context.dataset
+        return [sentence.words for sentence in dataset.train or dataset.dev]
 
     @cached_property
     def _train(self) -> SpanSet:
-        return ProbeExperiment(self._context, Row("probe", "", "", task="label")).span_sets()[0]
+        """The spans that projections are fitted on: those of the dataset's own task, never of test."""
+        dataset = self._context.dataset
+        examples = task_named(dataset.task).of(
+            dataset, "train" if dataset.train else "dev", self._context.seed
+        )
+        return SpanSet(examples.sentences, SpanSet.of(examples).spans)
+
+
+def _task(row: Row) -> Task:
+    return task_named(row.task or METHODS[row.method].task)

@@ -8,9 +8,11 @@ from dataclasses import replace
 from baselines.catalogue import Variant
 from baselines.errors import Inapplicable, Unavailable, UserError
 from probing.encoders.checks import EncoderError
-from probing.records.schema import Record
+from probing.encoders.families import CODE_SCORES, FAMILIES
+from probing.methods.table import TREES
+from probing.records.schema import BOUNDS, Record, Row
 from probing.statistics.selection import best_of_families
-from probing.sweep.rows import TREES, Rows, variant_of
+from probing.sweep.rows import Rows, variant_of
 from probing.sweep.runner import Sweep
 
 PROBE_SEEDS = 5
@@ -24,14 +26,14 @@ def best_variants(records: Iterable[Record]) -> list[Variant]:
     return [variant_of(record.row) for record in best_of_families(records).values()]
 
 
-def check_runnable(sweep: Sweep, rows: Rows, variants: Sequence[Variant], method: str) -> None:
-    """Refuse, before anything is stored, a run that could fill no row."""
-    if method == "cluster" and not sweep.dataset.is_treebank:
+def check_runnable(sweep: Sweep, rows: Sequence[Row]) -> None:
+    """Refuse, before anything is stored, a run that could fill none of these rows."""
+    if any(row.trees for row in rows) and not sweep.dataset.is_treebank:
         raise UserError(
             f"clustering needs trees, and {sweep.dataset.name} has other spans; use --method probe"
         )
     causes = []
-    for row in replace(rows, width=None).probes(variants)[:-1]:
+    for row in (row for row in rows if row.encoder not in BOUNDS):
         try:
             sweep.jobs.encoder(row)
         except (Inapplicable, EncoderError):  # These get their rows.
@@ -45,10 +47,10 @@ def check_runnable(sweep: Sweep, rows: Rows, variants: Sequence[Variant], method
 
 def compare(sweep: Sweep, rows: Rows, variants: Sequence[Variant]) -> None:
     """The whole comparison: every variant on dev, then each family's choice and the controls in depth."""
-    check_runnable(sweep, rows, variants, "probe")
+    check_runnable(sweep, rows.probes(variants))
     spans = rows.probes([], tasks=("label", "detect"))
     if sweep.dataset.is_treebank:
-        spans += [row for split in ("dev", "test") for row in rows.clusterings([Variant("diora")], split)]
+        spans += [row for split in ("dev", "test") for row in rows.clusterings(variants[:1], split)]
     sweep.expect_spans(spans)
     _compare_probes(sweep, rows, variants)
     if sweep.dataset.is_treebank:
@@ -57,7 +59,7 @@ def compare(sweep: Sweep, rows: Rows, variants: Sequence[Variant]) -> None:
 
 def _compare_probes(sweep: Sweep, rows: Rows, variants: Sequence[Variant]) -> None:
     best = best_variants(sweep.run(rows.probes(variants), "probes"))
-    best += best_variants(sweep.run(rows.probes(_controls(sweep, best)), "controls"))
+    best += best_variants(sweep.run(rows.probes(sweep.registry.controls(best)), "controls"))
     depth = [
         *rows.probes(best, replicates=range(1, PROBE_SEEDS)),
         *rows.probes(best, tasks=("label", "control"), probes=("linear", "mlp")),
@@ -72,23 +74,14 @@ def _compare_clusterings(sweep: Sweep, rows: Rows, variants: Sequence[Variant]) 
     dev = sweep.run(rows.clusterings(variants, "dev"), "clustering dev")
     best = best_variants(dev)
     controls = best_variants(
-        sweep.run(rows.clusterings(_controls(sweep, best), "dev"), "clustering controls")
+        sweep.run(rows.clusterings(sweep.registry.controls(best), "dev"), "clustering controls")
     )
-    width = next((r.dim for r in dev if r.row.encoder == "diora-cb-scores" and r.ok), COMMON_WIDTH)
-    reduced = [variant for variant in best if variant.encoder in ("diora", "bert")]
+    width = next((r.dim for r in dev if r.row.encoder == CODE_SCORES and r.ok), COMMON_WIDTH)
+    reduced = [
+        variant for variant in best if variant.encoder in FAMILIES and FAMILIES[variant.encoder].projected
+    ]
     held_out = []
     for split in HELD_OUT:
         held_out += rows.clusterings(best + controls, split, TREES)
         held_out += replace(rows, width=width).clusterings(reduced, split, TREES)
     sweep.run(held_out, "clustering test")
-
-
-def _controls(sweep: Sweep, best: Sequence[Variant]) -> list[Variant]:
-    """The controls of the families in `best`. Untrained BERT is pooled as the trained one was."""
-    controls = [Variant("span-length")]
-    for variant in best:
-        if variant.encoder == "bert":
-            controls += [replace(variant, encoder="bert-random"), *sweep.registry.select(["bert-ci"])]
-        elif variant.encoder == "diora":
-            controls.append(Variant("diora-random"))
-    return controls

@@ -29,10 +29,15 @@ def run_provenance(dataset: Dataset, runtime: Runtime, device: str, seed: int, c
     )
 
 
+def now() -> str:
+    """The time, as records hold it."""
+    return datetime.now(timezone.utc).isoformat(timespec="microseconds")
+
+
 def stamped(shared: Provenance, encoder: PhraseEncoder | None, parser: PhraseEncoder | None) -> Provenance:
     """`shared`, with the time and with one record's encoder and parser."""
     own = shared.copy()
-    own["created"] = datetime.now(timezone.utc).isoformat(timespec="microseconds")
+    own["created"] = now()
     if encoder is not None:
         own["fingerprint"], own["about"] = encoder.fingerprint, dict(encoder.about)
     if parser is not None:

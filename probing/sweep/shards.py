@@ -37,12 +37,16 @@ class Shard(NamedTuple):
 
 
 def bundles(variants: Sequence[Variant]) -> list[list[Variant]]:
-    """The variants, joined where one encoder and subword mode pools the same layer."""
+    """The variants, joined where one family and subword mode pools the same layer."""
     found: list[list[Variant]] = []
     for variant in sorted(variants, key=lambda variant: -len(variant.layers)):
         for bundle in found:
             head = bundle[0]
-            same = (head.encoder, head.subwords) == (variant.encoder, variant.subwords)
+            same = (head.encoder, head.model, head.subwords) == (
+                variant.encoder,
+                variant.model,
+                variant.subwords,
+            )
             if same and variant.layers[0] in head.layers:
                 bundle.append(variant)
                 break

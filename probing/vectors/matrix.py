@@ -5,6 +5,7 @@ from __future__ import annotations
 import tempfile
 import weakref
 from collections.abc import Iterator, Sequence
+from copy import copy
 from pathlib import Path
 
 import numpy as np
@@ -20,14 +21,17 @@ _PAGE_BYTES = 1 << 25
 
 
 class Matrix:
-    """A float32 matrix on the device.
+    """A float32 matrix that is read on `device`.
+
+    Args:
+        home: where its values lie, if not on that device.
 
     Attributes:
         mean, deviation: (dim,), of the vectors as the encoder gave them.
     """
 
-    def __init__(self, rows: int, dim: int, device: torch.device) -> None:
-        self.rows, self.dim, self.device = rows, dim, device
+    def __init__(self, rows: int, dim: int, device: torch.device, home: torch.device | None = None) -> None:
+        self.rows, self.dim, self.device, self._home = rows, dim, device, home or device
         self._seen = 0
         self._mean = torch.zeros(dim, dtype=torch.float64)
         self._squares = torch.zeros(dim, dtype=torch.float64)
@@ -56,7 +60,7 @@ class Matrix:
 
     def read(self, start: int, stop: int) -> Tensor:
         """Those rows; the caller must not change them."""
-        return self._values[start:stop]
+        return self._values[start:stop].to(self.device)
 
     def write(self, start: int, values: Tensor) -> None:
         """Replace the rows from `start` on."""
@@ -75,11 +79,18 @@ class Matrix:
             page.sub_(mean)
             self.write(start, page if deviation is None else page.div_(deviation))
 
+    def reorder(self, rows: np.ndarray) -> None:
+        """Move row i to `rows[i]`."""
+        before = copy(self)
+        self._allocate()
+        for start, page in before.pages():
+            self._scatter(rows[start : start + len(page)], page)
+
     def _allocate(self) -> None:
-        self._values = torch.empty(self.rows, self.dim, device=self.device)
+        self._values = torch.empty(self.rows, self.dim, device=self._home)
 
     def _scatter(self, rows: np.ndarray, vectors: Tensor) -> None:
-        self._values.index_copy_(0, torch.from_numpy(rows).to(self.device), vectors)
+        self._values.index_copy_(0, torch.from_numpy(rows).to(self._home), vectors.to(self._home))
 
 
 class DiskMatrix(Matrix):
@@ -116,30 +127,35 @@ class DiskMatrix(Matrix):
         self._file.write(values.data)
 
 
-def gather(
-    source: VectorSource,
-    blocks: Sequence[PhraseEncoder],
-    spans: SpanSet,
-    memory: int,
-    rows: np.ndarray | None = None,
-) -> list[Matrix]:
-    """A matrix for each block, holding the vectors of `spans`.
+class Room:
+    """Hands out matrices: on the device while `memory` bytes last, then in a GPU's host, then on disk."""
 
-    Args:
-        memory: the bytes that they may take together. Those that do not fit go to disk.
-        rows: (spans,), the row that each span goes to; by default they stay in order.
-    """
-    matrices: list[Matrix] = []
-    for block in blocks:
-        if (size := 4 * len(spans) * block.dim) <= memory:
-            matrices.append(Matrix(len(spans), block.dim, source.device))
-            memory -= size
-        else:
-            matrices.append(DiskMatrix(len(spans), block.dim, source.device, source.cache))
-    rows = np.arange(len(spans)) if rows is None else rows
-    with progress(total=len(spans) * len(blocks), label="vectors", unit="span", unit_scale=True) as bar:
-        for place, chunk in spans.placed_chunks():
-            for block, matrix in zip(blocks, matrices, strict=True):
-                matrix.add(rows[place], source.encode(block, chunk))
-                bar.update(len(chunk))
-    return matrices
+    def __init__(self, source: VectorSource, memory: int) -> None:
+        self.source, self.memory, self._host = source, memory, source.host_memory
+
+    def gather(
+        self, blocks: Sequence[PhraseEncoder], spans: SpanSet, rows: np.ndarray | None = None
+    ) -> list[Matrix]:
+        """A matrix for each block, holding the vectors of `spans`.
+
+        Args:
+            rows: (spans,), the row that each span goes to; by default they stay in order.
+        """
+        matrices = [self._matrix(len(spans), spans.width(block.dim)) for block in blocks]
+        rows = np.arange(len(spans)) if rows is None else rows
+        with progress(total=len(spans) * len(blocks), label="vectors", unit="span", unit_scale=True) as bar:
+            for place, chunk in spans.placed_chunks():
+                for block, matrix in zip(blocks, matrices, strict=True):
+                    matrix.add(rows[place], self.source.encode(block, chunk))
+                    bar.update(len(chunk))
+        return matrices
+
+    def _matrix(self, rows: int, dim: int) -> Matrix:
+        size, device = 4 * rows * dim, self.source.device
+        if size <= self.memory:
+            self.memory -= size
+            return Matrix(rows, dim, device)
+        if size <= self._host:
+            self._host -= size
+            return Matrix(rows, dim, device, torch.device("cpu"))
+        return DiskMatrix(rows, dim, device, self.source.cache)

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import torch
 from filelock import FileLock
 from torch import Tensor
 
-from baselines.encoder import PhraseEncoder
+from baselines.encoder import PhraseEncoder, Storage
 from baselines.runtime.devices import resolve_device
 from baselines.runtime.files import cache_root, digest
+from baselines.runtime.progress import progress
 from baselines.runtime.settings import Runtime
 from baselines.runtime.tensor_files import read_tensors, write_tensors
 from probing.encoders.checks import checked_vectors
@@ -25,6 +27,9 @@ class VectorSource:
 
     Args:
         afresh: discard the vectors and trees that earlier runs kept, as each is first asked for.
+
+    Attributes:
+        host_memory: the bytes of main memory for vectors that do not fit on a GPU.
     """
 
     def __init__(self, runtime: Runtime, afresh: bool = False) -> None:
@@ -32,6 +37,7 @@ class VectorSource:
         self._discarded: set[Path] = set()
         self.device = resolve_device(runtime.device)
         self.cache = cache_root(runtime.cache_dir)
+        self.host_memory = 0
         self._precision = runtime.precision
         self._expected: dict[str, set[_Located]] = defaultdict(set)
 
@@ -41,7 +47,21 @@ class VectorSource:
             self._expected[chunk.text_key].update(_located(chunk))
 
     def encode(self, encoder: PhraseEncoder, chunk: SpanSet) -> Tensor:
-        """(spans, encoder.dim) for one of a span set's chunks."""
+        """(len(chunk), chunk.width(encoder.dim)) for one of a span set's chunks."""
+        vectors = self._spans(encoder, chunk)
+        if chunk.tuples is None:
+            return vectors
+        parts = vectors[torch.from_numpy(chunk.tuples).to(self.device)]
+        return torch.cat([parts.flatten(1), parts.prod(1)], 1)
+
+    def fill(self, encoders: Iterable[PhraseEncoder], span_sets: Sequence[SpanSet]) -> None:
+        """Keep the encoders' hidden states for these texts, so that no model runs while vectors are held."""
+        for storage in storages(encoders):
+            chunks = [c for spans in span_sets for c in spans.chunks if storage.disk_needed(c.sentences)]
+            for chunk in progress(chunks, label="hidden states", unit="chunk"):
+                storage.fill(chunk.sentences)
+
+    def _spans(self, encoder: PhraseEncoder, chunk: SpanSet) -> Tensor:
         if encoder.cheap:
             return checked_vectors(encoder, chunk.sentences, chunk.spans).to(self.device)
         path = self.path(encoder, chunk, "vectors")
@@ -66,7 +86,7 @@ class VectorSource:
         """About how many bytes `encode` would add to the cache."""
         if encoder.cheap or self.path(encoder, chunk, "vectors").exists():
             return 0
-        return 4 * encoder.dim * max(len(chunk), len(self._expected[chunk.text_key]))
+        return 4 * encoder.dim * max(len(chunk.index), len(self._expected[chunk.text_key]))
 
     def path(self, encoder: PhraseEncoder, chunk: SpanSet, kind: str) -> Path:
         """Where `vectors` or `trees` of this encoder on this text are kept."""
@@ -76,6 +96,11 @@ class VectorSource:
             self._discarded.add(path)
             path.unlink(missing_ok=True)
         return path
+
+
+def storages(encoders: Iterable[PhraseEncoder]) -> list[Storage]:
+    """What the encoders keep on disk, each once."""
+    return list({id(storage): storage for encoder in encoders if (storage := encoder.storage())}.values())
 
 
 def _located(chunk: SpanSet) -> list[_Located]:

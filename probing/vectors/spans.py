@@ -5,36 +5,71 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
 from baselines.encoder import Span
 from baselines.runtime.files import digest
 from probing.corpora.types import Sentence
+from probing.tasks.task import Examples
 
 CHUNK_WORDS = 12_000
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class SpanSet:
-    """Sentences, and some spans of each. Vectors and labels follow the order of these spans."""
+    """Sentences, and some spans of each. There is a vector for each span, or for each tuple of them.
+
+    Attributes:
+        tuples: (examples, arity), positions in `index`, in the order of their sentences. The vector of a
+            pair is [a; b; a * b].
+    """
 
     sentences: Sequence[Sequence[str]]
     spans: Sequence[Sequence[Span]]
+    tuples: np.ndarray | None = None
 
     @classmethod
     def over(cls, sentences: Sequence[Sentence], spans: Sequence[Sequence[Span]]) -> SpanSet:
         """The same, for annotated sentences."""
         return cls([list(sentence.words) for sentence in sentences], spans)
 
+    @classmethod
+    def of(cls, examples: Examples) -> SpanSet:
+        """The spans of a task's examples. One that is in several tuples is encoded once."""
+        places = [place for item in examples.items for place in item.spans]
+        tuples = None
+        if len(places) > len(examples.items):
+            distinct, position = np.unique(places, axis=0, return_inverse=True)
+            places, tuples = distinct.tolist(), position.reshape(len(examples.items), -1)
+        spans: list[list[Span]] = [[] for _ in examples.sentences]
+        for number, start, end in places:
+            spans[number].append((start, end))
+        return cls(examples.sentences, spans, tuples)
+
     def __len__(self) -> int:
-        return len(self.index)
+        return len(self.index if self.tuples is None else self.tuples)
+
+    def width(self, dim: int) -> int:
+        """The width of its vectors, if that of one span is `dim`."""
+        return dim if self.tuples is None else dim * (self.tuples.shape[1] + 1)
+
+    @cached_property
+    def key(self) -> str:
+        """A hash of the words, the spans and the tuples."""
+        return digest(self.text_key, self.spans, None if self.tuples is None else self.tuples.tolist())
 
     @cached_property
     def index(self) -> np.ndarray:
         """(spans, 3): sentence number, start and end."""
         rows = [(number, start, end) for number, own in enumerate(self.spans) for start, end in own]
         return np.array(rows, dtype=np.int64).reshape(-1, 3)
+
+    @property
+    def places(self) -> np.ndarray:
+        """What each vector is of: `index`, or (examples, arity, 3) for tuples."""
+        return self.index if self.tuples is None else self.index[self.tuples]
 
     @cached_property
     def text_key(self) -> str:
@@ -43,15 +78,20 @@ class SpanSet:
 
     @cached_property
     def chunks(self) -> list[SpanSet]:
-        """Runs of sentences. The cuts depend on the words alone, so all tasks share cached hidden states."""
+        """Runs of sentences. The cuts depend on the words alone, so all tasks share cached hidden states.
+
+        Only a tuple that joins two sentences moves a cut, since it must lie in one chunk.
+        """
+        joined = np.zeros(len(self.sentences), dtype=bool)  # to the sentence before
+        for numbers in () if self.tuples is None else self.places[..., 0].tolist():
+            joined[min(numbers) + 1 : max(numbers) + 1] = True
         cuts, words = [0], 0
         for number, sentence in enumerate(self.sentences):
-            if words >= CHUNK_WORDS:
+            if words >= CHUNK_WORDS and not joined[number]:
                 cuts.append(number)
                 words = 0
             words += len(sentence)
-        ends = [*cuts[1:], len(self.sentences)]
-        return [SpanSet(self.sentences[i:j], self.spans[i:j]) for i, j in zip(cuts, ends, strict=True)]
+        return [self._part(start, stop) for start, stop in pairwise([*cuts, len(self.sentences)])]
 
     def placed_chunks(self) -> Iterator[tuple[slice, SpanSet]]:
         """Each chunk that has spans, with their positions in the whole."""
@@ -63,3 +103,9 @@ class SpanSet:
     def per_sentence(self, values: np.ndarray) -> np.ndarray:
         """(sentences,): the sum of one count or flag for each span."""
         return np.bincount(self.index[:, 0], values, minlength=len(self.sentences)).astype(np.int64)
+
+    def _part(self, start: int, stop: int) -> SpanSet:
+        if (tuples := self.tuples) is not None:
+            first, last = np.searchsorted(self.index[:, 0], [start, stop])
+            tuples = tuples[(first <= tuples[:, 0]) & (tuples[:, 0] < last)] - first
+        return SpanSet(self.sentences[start:stop], self.spans[start:stop], tuples)

@@ -1,8 +1,8 @@
 import pytest
 
 from baselines import load, variants
-from baselines.catalogue import narrow
 from baselines.errors import UserError
+from baselines.families import FAMILIES
 
 
 def test_counts():
@@ -24,7 +24,11 @@ def test_layers_and_thirds_follow_the_depth(depth, thirds):
 
 
 def test_other_spellings():
-    (found,) = narrow(variants("bert"), subwords=["MEAN"], pool=["avg+max"], layer=["5-8"])
+    (found,) = (
+        FAMILIES["bert"]
+        .grid(12)
+        .variants("bert", wanted={"subwords": ["MEAN"], "pool": ["avg+max"], "layer": ["5-8"]})
+    )
     assert (found.pool, found.layer, found.layers) == ("max+avg", "5..8", (5, 6, 7, 8))
 
 

@@ -8,9 +8,9 @@ import pytest
 from diora_model import DioraEncoder
 from diora_model.training.learner import Learner
 from probing.ablations.plan import ABLATIONS, PAPER_CODES, PAPER_LAYERS, plan
+from probing.bracketing.binarize import binarize
 from probing.cli.main import main
 from probing.methods.clustering.brackets import sentences_of
-from probing.metrics.binarize import binarize
 
 TREEBANK = Path(__file__).parents[1] / "data" / "treebank"
 

@@ -9,13 +9,14 @@ from sklearn.metrics import f1_score
 
 from probing import evaluate
 from probing.corpora import Dataset, Sentence
-from probing.methods.probes import lbfgs, tasks
+from probing.methods.probes import lbfgs
 from probing.methods.probes.adam import fit_together
 from probing.methods.probes.linear import LARGE_STRENGTHS, SMALL_STRENGTHS, fit_linear
 from probing.methods.probes.mlp import fit_mlp
 from probing.methods.probes.probe import Labelled
 from probing.methods.probes.scores import macro_f1
 from probing.records.store import Store
+from probing.tasks import phrases as tasks
 from tests.tiny_models import Edges
 
 

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 import torch
 
-from baselines.loading import Loader
 from baselines.runtime.settings import Runtime
-from probing.methods.probes.tasks import label
+from probing.encoders.registry import Registry
+from probing.tasks.phrases import label
 from probing.vectors import matrix, spans
 from probing.vectors.blocks import Group, pack
 from probing.vectors.projection import principal_axes
@@ -32,7 +32,9 @@ def test_gathering_in_chunks_standardises_as_a_whole(memory, phrases, tmp_path, 
     monkeypatch.setattr(spans, "CHUNK_WORDS", 100)
     monkeypatch.setattr(matrix, "_PAGE_BYTES", 5000)
     rows = np.random.default_rng(0).permutation(len(phrases))
-    (found,) = matrix.gather(VectorSource(Runtime(cache_dir=tmp_path)), [Counted()], phrases, memory, rows)
+    (found,) = matrix.Room(VectorSource(Runtime(cache_dir=tmp_path)), memory).gather(
+        [Counted()], phrases, rows
+    )
     found.shift(found.mean, found.deviation)
     whole = Counted().encode(phrases.sentences, phrases.spans).double()
     expected = ((whole - whole.mean(0)) / whole.std(0, correction=0)).nan_to_num().float()
@@ -52,8 +54,8 @@ def test_expected_spans_are_encoded_in_the_first_pass(phrases, tmp_path):
 
 
 def test_groups_share_blocks_within_the_budget(tiny_bert):
-    loader = Loader(Runtime())
-    encoders = [loader.load(variant, str(tiny_bert)) for variant in loader.variants("bert", str(tiny_bert))]
+    registry = Registry(Runtime(), models={"model": [str(tiny_bert)]})
+    encoders = [registry.load(variant, []) for variant in registry.select(["bert"])]
     assert len(pack(encoders, lambda block: block.dim, 10**9)) == 6
     for memory in (0, 200):
         groups = pack(encoders, lambda block: block.dim, memory)

@@ -1,4 +1,5 @@
 import ast
+import graphlib
 import subprocess
 import sys
 from pathlib import Path
@@ -10,33 +11,60 @@ from probing.cli.main import COMMANDS
 ROOT = Path(__file__).parents[2]
 
 
-def imports(package):
-    found = set()
-    for path in (ROOT / package).rglob("*.py"):
+# Each imports only from those before it. The modules directly in `probing` are the commands, which come last.
+SUBPACKAGES = "corpora bracketing metrics tasks records encoders vectors methods statistics report sweep"
+SUBPACKAGES += " parsing ablations cli"
+ORDER = ["baselines", "diora_model", *(f"probing.{name}" for name in SUBPACKAGES.split())]
+LIGHT = {
+    "probing.corpora": "torch",
+    "probing.tasks": "torch",
+    "probing.statistics": "torch",
+    "probing.report": "torch",
+}
+LIGHT |= {"baselines": "argparse", "diora_model": "argparse"}
+
+
+@pytest.fixture(scope="module")
+def imports():
+    """What each module imports, wherever in it the statement stands."""
+    paths = {
+        ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
+        for package in ("baselines", "diora_model", "probing")
+        for path in (ROOT / package).rglob("*.py")
+    }
+    found = {module: set() for module in paths}
+    for module, path in paths.items():
         for node in ast.walk(ast.parse(path.read_text("utf-8"))):
             if isinstance(node, ast.Import):
-                found.update(alias.name for alias in node.names)
+                found[module].update(alias.name for alias in node.names)
             elif isinstance(node, ast.ImportFrom):
-                found.update(f"{node.module}.{alias.name}" for alias in node.names)
+                names = (f"{node.module}.{alias.name}" for alias in node.names)
+                found[module].update(name if name in paths else node.module for name in names)
     return found
 
 
-@pytest.mark.parametrize(
-    ("package", "forbidden"),
-    [
-        ("baselines", ["diora_model", "probing", "argparse"]),
-        ("diora_model", ["probing", "argparse"]),
-        ("probing/corpora", ["torch", "probing.methods", "probing.sweep", "probing.report", "probing.cli"]),
-        ("probing/vectors", ["probing.methods", "probing.sweep", "probing.cli"]),
-        ("probing/methods", ["probing.sweep", "probing.report", "probing.cli"]),
-        ("probing/statistics", ["torch", "probing.methods", "probing.sweep", "probing.report"]),
-        ("probing/report", ["torch", "probing.methods", "probing.sweep", "probing.cli"]),
-    ],
-)
-def test_imports_run_one_way(package, forbidden):
-    assert not [
-        name for name in imports(package) for other in forbidden if f"{name}.".startswith(f"{other}.")
-    ]
+def place(module):
+    return next((n for n, name in enumerate(ORDER) if f"{module}.".startswith(f"{name}.")), len(ORDER))
+
+
+def test_every_subpackage_is_in_the_order():
+    assert {f"probing.{path.parent.name}" for path in ROOT.glob("probing/*/__init__.py")} == set(ORDER[2:])
+
+
+def test_imports_run_one_way(imports):
+    ours = [(module, other) for module, own in imports.items() for other in own if other in imports]
+    # Any module may ask `probing` for its version.
+    assert [pair for pair in ours if place(pair[1]) > place(pair[0]) and pair[1] != "probing"] == []
+
+
+def test_no_modules_import_each_other_in_a_circle(imports):
+    graph = {module: own - {"probing"} for module, own in imports.items()}
+    assert set(graphlib.TopologicalSorter(graph).static_order()) >= set(imports)
+
+
+@pytest.mark.parametrize(("package", "library"), LIGHT.items())
+def test_packages_keep_to_their_job(imports, package, library):
+    assert [module for module, own in imports.items() if module.startswith(package) and library in own] == []
 
 
 def test_help_and_list_load_no_heavy_library():

@@ -1,11 +1,13 @@
 """Made-up records in the shape of a real comparison. Their numbers mean nothing."""
 
+import json
 import zlib
 from dataclasses import astuple, replace
 from itertools import product
 
 import numpy as np
 
+from probing.records.formats import from_content
 from probing.records.schema import NOT_RUN, OK, Record, Row
 from probing.records.store import Store
 from probing.statistics.selection import best_of_families, setup, sweep_setup
@@ -39,6 +41,11 @@ def probe_row(encoder="bert", model=BERT, dataset="toy", **axes):
 def cluster_row(encoder="bert", model=BERT, dataset="toy", **axes):
     usual = {"setting": "full", "trees": "gold", "split": "dev", "clusters": 25, "binarize": "right"}
     return Row("cluster", dataset, encoder, model, **{**usual, "assign": "kmeans", **axes})
+
+
+def _record(row, dim, scores, details):
+    content = {"row": vars(row), "key": "key", "status": OK, "dim": dim, "scores": scores, "details": details}
+    return from_content(json.loads(json.dumps(content | {"provenance": _provenance(row)})), version=1)
 
 
 def _provenance(row):
@@ -83,7 +90,7 @@ def probe(row, accuracy, dev=None, labels=LABELS, sentences=60, dim=768):
         details["curve"] = [
             [30 * 3**i, (110 - accuracy) / 10 / (i + 1), accuracy - 30 / (i + 1)] for i in range(6)
         ]
-    return Record(row, "key", OK, dim, scores, details, _provenance(row))
+    return _record(row, dim, scores, details)
 
 
 def clustering(row, f1, labels=LABELS, sentences=60, dim=768):
@@ -110,7 +117,7 @@ def clustering(row, f1, labels=LABELS, sentences=60, dim=768):
             for index, label in enumerate([*labels, "VP", "VP", ""])
         ]
     scores = {name: float(value) for name, value in scores.items()}
-    return Record(row, "key", OK, dim, scores, details, _provenance(row))
+    return _record(row, dim, scores, details)
 
 
 def comparison(dataset="toy", labels=LABELS, depth=3, pools=POOLS[2:4], sentences=60):

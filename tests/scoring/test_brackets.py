@@ -6,10 +6,10 @@ from hypothesis import given
 from nltk import Tree
 
 from baselines.errors import UserError
+from probing.bracketing.binarize import binarize
+from probing.bracketing.brackets import unlabelled_f1
+from probing.bracketing.scoring import Bracketing, Matching, score_all
 from probing.corpora.types import PENN_PUNCTUATION, Sentence
-from probing.metrics.binarize import binarize
-from probing.metrics.brackets import unlabelled_f1
-from probing.metrics.scoring import Bracketing, Matching, score_all
 from tests.scoring.trees import quick, sentence_of, text_of, trees
 
 

@@ -4,9 +4,9 @@ import re
 import pytest
 
 from baselines.errors import UserError
-from probing.metrics.evalb import judge, summary
-from probing.metrics.evalb_parameters import Parameters, read_parameters
-from probing.metrics.pairing import TreeSource, pair_trees
+from probing.bracketing.evalb import judge, summary
+from probing.bracketing.evalb_parameters import Parameters, read_parameters
+from probing.bracketing.pairing import TreeSource, pair_trees
 
 TREE = "(S (NP (NN cats)) (VP (VB give) (PRT (RP up))))\n"
 PRINTED = {

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from probing.bracketing.brackets import unlabelled_f1
 from probing.corpora.types import PENN_PUNCTUATION
-from probing.metrics.brackets import unlabelled_f1
 from tests.scoring.trees import quick, sentence_of, text_of, trees
 
 GOLD = [

@@ -11,7 +11,7 @@ import pytest
 
 from probing import run
 from probing.cli.executor_flags import slurm_from
-from probing.sweep.slurm import Slurm, Stage
+from probing.cli.slurm import Slurm, Stage
 
 TREEBANK = Path(__file__).parents[1] / "data" / "treebank"
 RUN = ("run", "--data", TREEBANK, "--encoder", "bert", "--executor", "slurm")

@@ -66,7 +66,7 @@ def test_the_seed_test_is_welchs():
 def test_a_gap_between_clusterings_must_also_hold_over_seeds():
     one, other = clustering(cluster_row(layer="1"), 60), clustering(cluster_row(layer="2"), 52)
     assert paired_p(one, other) < 0.01
-    unsteady = replace(other, details={**other.details, "seed_f1": [30, 70, 40, 68, 52]})
+    unsteady = replace(other, seed_scores=[30, 70, 40, 68, 52])
     assert paired_p(one, unsteady) > ALPHA
 
 

@@ -139,12 +139,12 @@ def test_a_faulty_encoder_is_blamed_and_the_rest_goes_on(name, blame, run, table
 def test_one_failing_variant_does_not_take_its_group_with_it(run, table, monkeypatch):
     evaluate_group = ProbeExperiment.evaluate
 
-    def fussy(self, group, memory):
+    def fussy(self, group, held):
         if any(len(own) == 2 for own in group.members):
             raise ZeroDivisionError("on purpose")
-        if memory:
+        if held.memory:
             raise torch.OutOfMemoryError
-        return evaluate_group(self, group, memory)
+        return evaluate_group(self, group, held)
 
     monkeypatch.setattr(ProbeExperiment, "evaluate", fussy)
     assert run(*ONE_ROW, "--pool", "avg", "max+avg")[0] == 1
@@ -194,7 +194,7 @@ def test_a_pickle_in_a_model_folder_is_not_executed(run, tiny_bert, tmp_path):
 def test_a_record_from_a_newer_release_is_refused(run, tmp_path):
     run("--encoder", "span-length")
     path = next((tmp_path / "out" / "records").glob("*span-length*"))
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 2}))
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 3}))
     status, _, err = run("--encoder", "span-length")
     assert status == 2 and "newer phrase-probe" in err
 

@@ -14,18 +14,19 @@ from baselines.encoder import PhraseEncoder
 from baselines.errors import Inapplicable
 from baselines.runtime.matmul import linear
 from baselines.runtime.progress import progress
+from probing.bracketing.brackets import unlabelled_f1
 from probing.corpora.types import Sentence
 from probing.methods.clustering.brackets import NO_LABEL, Brackets, has_tags, sentences_of
 from probing.methods.clustering.describe import describe_clusters
 from probing.methods.clustering.kernels import GramKernel, Kernel, VectorKernel, gram_matrix
 from probing.methods.clustering.kmeans import kmeans, memberships
-from probing.methods.clustering.scores import agreement_scores, labelling_scores
+from probing.methods.clustering.scores import agreement_scores, labelling_outcome
 from probing.methods.clustering.trees import gold_trees, induced_trees
 from probing.methods.experiment import Context, Outcome
-from probing.metrics.brackets import unlabelled_f1
 from probing.records.schema import Row
 from probing.vectors.blocks import Group
-from probing.vectors.matrix import Matrix, gather
+from probing.vectors.held import Held
+from probing.vectors.matrix import Matrix, Room
 from probing.vectors.spans import SpanSet
 
 SEEDS = 5
@@ -60,11 +61,10 @@ class ClusterExperiment:
         hits = brackets.innermost != NO_LABEL
         if name == "majority":
             hits = brackets.hits(single, brackets.name_clusters(single, 1))
-        scores, details = labelling_scores(brackets, [hits])
-        return Outcome({**scores, **self._tree_scores}, dict(details), {"spans": brackets.spans.index})
+        return self._labelled([hits])
 
-    def evaluate(self, group: Group, memory: int) -> Iterator[Outcome]:
-        spans, k = self._brackets.spans, self._row.clusters
+    def evaluate(self, group: Group, held: Held) -> Iterator[Outcome]:
+        spans, k, memory = self._brackets.spans, self._row.clusters, held.memory
         if self._row.assign == "argmax":
             for (only,) in group.members:
                 codes = self._codes(group.blocks[only])
@@ -135,7 +135,7 @@ class ClusterExperiment:
         return small and not self._fits_on_train
 
     def _centred(self, blocks: Sequence[PhraseEncoder], brackets: Brackets, memory: int) -> list[Matrix]:
-        matrices = gather(self._context.source, blocks, brackets.spans, memory)
+        matrices = Room(self._context.source, memory).gather(blocks, brackets.spans)
         for matrix in matrices:
             matrix.shift(matrix.mean)
         return matrices
@@ -148,12 +148,17 @@ class ClusterExperiment:
         brackets, k = self._brackets, self._row.clusters
         names = [brackets.name_clusters(cluster, k) for cluster in clusters]
         hits = [brackets.hits(cluster, own) for cluster, own in zip(clusters, names, strict=True)]
-        scores, details = labelling_scores(brackets, hits)
-        scores.update(agreement_scores(brackets, clusters, k), **self._tree_scores)
+        outcome = self._labelled(hits)
+        outcome.scores.update(agreement_scores(brackets, clusters, k))
+        outcome.predictions.update(cluster=clusters, names=np.array(names))
         if self._row.split != "dev":
-            details["clusters"] = describe_clusters(brackets, clusters[0], distance, k)
-        predictions = {"spans": brackets.spans.index, "cluster": clusters, "names": np.array(names)}
-        return Outcome(scores, dict(details), predictions)
+            outcome.details["clusters"] = describe_clusters(brackets, clusters[0], distance, k)
+        return outcome
+
+    def _labelled(self, hits: Sequence[np.ndarray]) -> Outcome:
+        outcome = labelling_outcome(self._brackets, hits, on_dev=self._row.split == "dev")
+        outcome.scores.update(self._tree_scores)
+        return outcome
 
     @cached_property
     def _tree_scores(self) -> dict[str, float]:

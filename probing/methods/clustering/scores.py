@@ -7,12 +7,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from probing.methods.clustering.brackets import NO_LABEL, Brackets
-from probing.records.schema import ClusterDetails
+from probing.methods.experiment import Outcome
 
 
-def labelling_scores(
-    brackets: Brackets, hits: Sequence[np.ndarray]
-) -> tuple[dict[str, float], ClusterDetails]:
+def labelling_outcome(brackets: Brackets, hits: Sequence[np.ndarray], on_dev: bool) -> Outcome:
     """Labelled F1 over the corpus and over sentences, from each seed's (brackets,) flags of a right label."""
     correct = np.stack([brackets.spans.per_sentence(own) for own in hits])
     total = brackets.predicted + brackets.gold
@@ -27,16 +25,18 @@ def labelling_scores(
         "sentence_f1": by_sentence.mean(),
         "sentence_f1_max": by_sentence.max(),
     }
-    details = ClusterDetails(
-        seed_f1=[round(score, 6) for score in f1],
-        sentence_correct=correct.sum(0).tolist(),
-        sentence_total=(len(hits) * total).tolist(),
+    return Outcome(
+        {name: float(score) for name, score in scores.items()},
+        main="f1_mean",
+        dev="f1_mean" if on_dev else None,
+        counts=np.stack([correct.sum(0), len(hits) * total], 1),
+        predictions={"spans": brackets.spans.index},
+        seed_scores=f1,
     )
-    return {name: float(score) for name, score in scores.items()}, details
 
 
 def agreement_scores(brackets: Brackets, clusters: np.ndarray, k: int) -> dict[str, float]:
-    """Means over the seeds of scores that majority labelling does not flatter, for `clusters` (seeds, n).
+    """Means over the seeds of scores that do without the many-to-one mapping, for `clusters` (seeds, n).
 
     One-to-one F1 lets each label name one cluster at most. V-measure and adjusted mutual information compare
     the clusters with the innermost labels, on the brackets that are gold phrases.

@@ -9,9 +9,9 @@ import torch
 
 from baselines.encoder import Span
 from baselines.runtime.tensor_files import read_tensors, write_tensors
+from probing.bracketing.binarize import binarize
 from probing.corpora.types import Sentence
 from probing.encoders.checks import EncoderError
-from probing.metrics.binarize import binarize
 from probing.vectors.source import VectorSource
 from probing.vectors.spans import SpanSet
 

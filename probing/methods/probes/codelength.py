@@ -9,10 +9,11 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import pairwise
 
 from probing.methods.probes.linear import fit_linear
-from probing.methods.probes.probe import Labelled
+from probing.methods.probes.probe import Labelled, Probe
 
 PERCENTAGES = (0.1, 0.2, 0.4, 0.8, 1.6, 3.2, 6.25, 12.5, 25, 50, 100)
 
@@ -40,10 +41,14 @@ def online_codes(
     ends = sorted({max(1, round(rows * percent / 100)) for percent in PERCENTAGES})
     codes = [Code(ends[0] * math.log2(classes), rows * math.log2(classes)) for _ in members]
     for start, stop in pairwise(ends):
-        probes = fit_linear(train.first(start), dev, members, classes, seed, by_bits=True)
+        probes = fit_linear(train.first(start), dev, members, classes, seed, partial(_mean_bits, start))
         for code, probe, blocks in zip(codes, probes, members, strict=True):
             bits = probe.bits(train.only(blocks).first(stop), trained_on=start, start=start)
             accuracy = 100 * float((probe.predict(dev.only(blocks)) == dev.labels).float().mean())
             code.bits += bits
             code.curve.append([start, round(bits / (stop - start), 5), round(accuracy, 4)])
     return codes
+
+
+def _mean_bits(trained_on: int, probe: Probe, dev: Labelled) -> float:
+    return probe.bits(dev, trained_on) / len(dev.labels)

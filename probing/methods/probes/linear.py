@@ -8,7 +8,7 @@ fit at the next C only shows whether they are worth trying. If so, L-BFGS fits t
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from probing.methods.probes.adam import fit_together
 from probing.methods.probes.lbfgs import fit_path
@@ -16,8 +16,13 @@ from probing.methods.probes.probe import Labelled, Probe
 
 SMALL_STRENGTHS = (0.001, 0.01)
 LARGE_STRENGTHS = (0.1, 1.0, 10.0, 100.0)
-# L-BFGS is slow on wider vectors, so there the trial must gain this share of dev's spans, or bits a span.
+# L-BFGS is slow on wider vectors, so there the trial must lower the cost by this much: half a point.
 _NARROW, _WORTHWHILE = 1024, 0.005
+
+
+def error_rate(probe: Probe, dev: Labelled) -> float:
+    """The share of `dev` that it gets wrong."""
+    return int((probe.predict(dev) != dev.labels).sum()) / len(dev.labels)
 
 
 def fit_linear(
@@ -26,30 +31,30 @@ def fit_linear(
     members: Sequence[Sequence[int]],
     classes: int,
     seed: int,
-    by_bits: bool = False,
+    cost: Callable[[Probe, Labelled], float] = error_rate,
 ) -> list[Probe]:
-    """For each variant, the probe with the fewest errors on dev or, `by_bits`, the shortest code for dev."""
+    """For each variant, the probe with the lowest cost on dev."""
     fits = fit_together(train, members, classes, (*SMALL_STRENGTHS, LARGE_STRENGTHS[0]), seed)
     return [
-        _best(own, train.only(blocks), dev.only(blocks), classes, by_bits)
+        _best(own, train.only(blocks), dev.only(blocks), classes, cost)
         for own, blocks in zip(fits, members, strict=True)
     ]
 
 
-def _best(fits: Sequence[Probe], train: Labelled, dev: Labelled, classes: int, by_bits: bool) -> Probe:
-    def cost(probe: Probe) -> float:
-        total = (
-            probe.bits(dev, len(train.labels)) if by_bits else int((probe.predict(dev) != dev.labels).sum())
-        )
-        return total / len(dev.labels)
-
-    *costs, trial = map(cost, fits)
+def _best(
+    fits: Sequence[Probe],
+    train: Labelled,
+    dev: Labelled,
+    classes: int,
+    cost: Callable[[Probe, Labelled], float],
+) -> Probe:
+    *costs, trial = (cost(probe, dev) for probe in fits)
     lowest = min(costs)
     best = fits[costs.index(lowest)]
     narrow = sum(block.dim for block in train.blocks) <= _NARROW
     if lowest - trial >= (0 if narrow else _WORTHWHILE):
         for probe in fit_path(train, classes, LARGE_STRENGTHS):
-            if (own := cost(probe)) > lowest:
+            if (own := cost(probe, dev)) > lowest:
                 break
             if own < lowest:
                 best, lowest = probe, own

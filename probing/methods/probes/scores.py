@@ -8,12 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from probing.records.schema import ProbeDetails
-from probing.vectors.spans import SpanSet
-
-
-def accuracy(gold: np.ndarray, predicted: np.ndarray) -> float:
-    """In percent."""
-    return float(100 * (gold == predicted).mean())
+from probing.tasks import Examples
 
 
 def macro_f1(gold: np.ndarray, predicted: np.ndarray) -> float:
@@ -26,17 +21,15 @@ def macro_f1(gold: np.ndarray, predicted: np.ndarray) -> float:
 
 
 def count_details(
-    spans: SpanSet, labels: Sequence[str], gold: np.ndarray, predicted: np.ndarray
+    examples: Examples, labels: Sequence[str], gold: np.ndarray, predicted: np.ndarray
 ) -> ProbeDetails:
-    """The counts from which tables and intervals are made, for label numbers (spans,)."""
+    """The counts by label and by length, for label numbers (examples,)."""
     right = gold == predicted
-    lengths = spans.index[:, 2] - spans.index[:, 1]
+    lengths = [end - start for *_, (_, start, end) in (item.spans for item in examples.items)]
     total, correct = np.bincount(lengths), np.bincount(lengths, right)
     pairs = Counter(zip(gold.tolist(), predicted.tolist(), strict=True))
     return ProbeDetails(
         labels=list(labels),
-        confusion=[[*pair, count] for pair, count in sorted(pairs.items())],
-        by_length=[[int(n), int(correct[n]), int(total[n])] for n in np.flatnonzero(total)],
-        sentence_correct=spans.per_sentence(right).tolist(),
-        sentence_total=[len(own) for own in spans.spans],
+        confusion=[(*pair, count) for pair, count in sorted(pairs.items())],
+        by_length=[(int(n), int(correct[n]), int(total[n])) for n in np.flatnonzero(total)],
     )

@@ -123,7 +123,7 @@ def _line(data: Dataset, comparison: Comparison, entry: Entry) -> list[str]:
     if entry.kind == "bound":
         return [name, value, ends, *[""] * 6]
     gap = comparison.gap(entry, best) if best else None
-    seeds = record.details.get("seed_f1") or data.analysis.seed_scores(record)
+    seeds = record.seed_scores or data.analysis.seed_scores(record)
     return [
         *(Strong(cell) if entry is best else cell for cell in (name, value)),
         ends,

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable
 
-from probing.encoders.registry import DIORA_ENCODERS, SHIPPED
-from probing.records.schema import BOUNDS, CONTROLS, Record
+from probing.encoders.families import SHIPPED, is_control
+from probing.records.schema import BOUNDS, Record
 from probing.report import wording
 from probing.report.content.blocks import Dataset
 from probing.statistics.comparisons import Comparison, Entry, Gap, score
@@ -155,7 +155,7 @@ def what_diora_is(data: Dataset, shown: Iterable[Record]) -> list[str]:
     described: dict[str, dict[str, None]] = {}
     for record in shown:
         encoder, model = family(record.row)
-        if record.ok and encoder in DIORA_ENCODERS and encoder not in CONTROLS:
+        if record.ok and encoder.startswith("diora") and not is_control(encoder):
             about = record.provenance.get("about", {})
             facts = [f"{words}: {about[key].rstrip('.')}" for key, words in _ABOUT.items() if about.get(key)]
             origin = "our own training, not the paper's" if model == SHIPPED else f"checkpoint {model}"

@@ -6,7 +6,8 @@ import re
 from dataclasses import replace
 from itertools import pairwise
 
-from probing.records.schema import BOUNDS, CONTROLS, NOT_RUN, Record, Row
+from probing.encoders.families import is_control
+from probing.records.schema import BOUNDS, NOT_RUN, Record, Row
 from probing.report import wording
 from probing.report.content import findings, quoted
 from probing.report.content.blocks import Dataset, Section, section
@@ -75,7 +76,7 @@ def _sections(lines: _Lines) -> list[list[Row]]:
             else 0
             if key.encoder in BOUNDS
             else 3
-            if key.encoder in CONTROLS
+            if is_control(key.encoder)
             else 1
         )
 

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from baselines.errors import UserError
+from probing.bracketing.brackets import is_trivial
+from probing.bracketing.pairing import TreeSource, pair_trees, word_difference
+from probing.bracketing.scoring import Bracketing
 from probing.corpora.types import LabelledSpan, Sentence
-from probing.metrics.brackets import is_trivial
-from probing.metrics.pairing import TreeSource, pair_trees, word_difference
-from probing.metrics.scoring import Bracketing
 
 log = logging.getLogger(__name__)
 

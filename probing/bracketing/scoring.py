@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
+from probing.bracketing.brackets import Tally
 from probing.corpora.types import LabelledSpan
-from probing.metrics.brackets import Tally
 
 SameLabel = Callable[[str, str], bool]
 

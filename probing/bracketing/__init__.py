@@ -1,0 +1,1 @@
+"""Bracket scoring: predicted trees against gold ones."""

@@ -1,0 +1,70 @@
+"""The table of families that commands can name: the baselines, and DIORA. It imports no torch."""
+
+from __future__ import annotations
+
+import os
+
+from baselines import families as baselines
+from baselines.catalogue import Variant
+from baselines.encoder import PhraseEncoder
+from baselines.families import GENERAL_CONTROLS, Family, Weights
+from baselines.resources import Resources
+from diora_model.shipped import CHECKPOINTS, DEFAULT, shipped_name
+
+SHIPPED = "shipped"
+ALL = ("bert", "elmo", "elmo-ci", "diora", "diora-cb", "diora-cb-scores")
+# The family whose trees the others borrow, and the one whose width the projected families are reduced to.
+PARSER, CODE_SCORES = "diora", "diora-cb-scores"
+
+
+def _diora(variant: Variant, resources: Resources) -> PhraseEncoder:
+    from diora_model import DioraEncoder
+
+    return DioraEncoder(
+        variant.model or None,
+        kind=variant.encoder,
+        runtime=resources.runtime,
+        elmo=resources.elmo,
+        seed=resources.seed,
+    )
+
+
+_TITLES = {name: checkpoint.title for name, checkpoint in CHECKPOINTS.items()}
+_TITLES[SHIPPED] = _TITLES[DEFAULT]
+_PLAIN, _CODED = Weights("diora", SHIPPED, _TITLES), Weights("diora_cb", SHIPPED, _TITLES)
+
+# Tables show the encoders in this order, and then the controls.
+FAMILIES = {
+    **baselines.FAMILIES,
+    "diora": Family(
+        "DIORA ({})", _diora, weights=_PLAIN, controls=(*GENERAL_CONTROLS, "diora-random"), projected=True
+    ),
+    "diora-cb": Family("DIORA_CB ({})", _diora, weights=_CODED),
+    "diora-cb-scores": Family("DIORA*_CB ({})", _diora, weights=_CODED),
+    "diora-random": Family("DIORA ({}), untrained", _diora, weights=_PLAIN, is_control=True),
+}
+
+
+def model_label(weights: Weights, given: str) -> str:
+    """The `Variant.model` for a name or path as it was typed. No file passes for a shipped checkpoint."""
+    label = os.path.normpath(given).replace(os.sep, "/")
+    if weights.default != SHIPPED:
+        return "" if label == weights.default else label
+    if name := shipped_name(given):
+        return "" if name == DEFAULT else name
+    return f"./{label}" if label in _TITLES else label
+
+
+def family_name(encoder: str, model: str = "") -> str:
+    """What people call a family. A user's own encoder goes by the name that they gave it."""
+    return FAMILIES[encoder].name(model) if encoder in FAMILIES else encoder
+
+
+def is_control(encoder: str) -> bool:
+    """Whether the family is there to be beaten."""
+    return encoder in FAMILIES and FAMILIES[encoder].is_control
+
+
+def controls() -> list[str]:
+    """The names of the controls. The general ones come last."""
+    return sorted(filter(is_control, FAMILIES), key=lambda name: name in GENERAL_CONTROLS)

@@ -1,0 +1,150 @@
+"""The methods of evaluation, as data. The sweep, the statistics and the tables know only this of them.
+
+This module imports no torch.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pkgutil import resolve_name
+
+from baselines.encoder import PhraseEncoder
+from probing.encoders.families import FAMILIES
+from probing.methods.experiment import Context, Experiment
+from probing.records.schema import BOUNDS, PAPER_CLUSTERS, Record, Row
+from probing.tasks import TASKS, Metric, Task, task_named
+
+PROBES = {"linear": "Linear probe", "mlp": "MLP probe", "mdl": "Online codelength"}
+SETTINGS = ("full", "max10")
+TREES = ("gold", "induced")
+
+
+@dataclass(frozen=True)
+class Method:
+    """One way to get predictions from vectors. A *setup* is a `Row.setup`.
+
+    Attributes:
+        implementation: the `Experiment` class, which takes a context, a setup and a parser.
+        version: raised with any change that moves its results. Stored ones are then computed again.
+        sweep: the fields of the setup in which all variants are tried on dev.
+        task: what its rows evaluate if they name no task.
+        axes, scores: the columns of its CSV file that come from the row and from the record's scores.
+        title: of a setup, without its dataset or projection.
+        column: the name in `Record.scores` of what a setup's rows are compared by, given their metric's name.
+        bounds: the rows without an encoder that go with a setup.
+        chosen_on: the setups whose dev scores choose the variant for a setup, in order of preference.
+    """
+
+    implementation: str
+    version: int
+    sweep: Mapping[str, str | int]
+    task: str
+    axes: Sequence[str]
+    scores: Sequence[str]
+    title: Callable[[Row], str]
+    column: Callable[[Row, str], str] = lambda where, metric: f"test_{metric}"
+    bounds: Callable[[Row], Sequence[Row]] = lambda where: ()
+    chosen_on: Callable[[Row], Sequence[Row]] = lambda where: [where]
+
+    def experiment(self, context: Context, row: Row, parser: PhraseEncoder | None = None) -> Experiment:
+        """The experiment for `row`'s settings."""
+        return resolve_name(self.implementation)(context, row, parser)
+
+
+def _task_title(where: Row) -> str:
+    return task.title if (task := task_of(where)) else where.task
+
+
+def _probe_choice(where: Row) -> list[Row]:
+    task = task_of(where)
+    return [replace(where, task=task.control_of) if task and task.control_of else where]
+
+
+def _clustering_title(where: Row) -> str:
+    sentences = "sentences of up to 10 words" if where.setting == "max10" else where.split
+    parts = [
+        f"Clustering of {sentences}, {where.trees} trees",
+        where.binarize not in ("", "right") and f"binarized to the {where.binarize}",
+        where.assign == "argmax" and f"argmax of {where.clusters} codes",
+        where.assign == "kmeans" and where.clusters != PAPER_CLUSTERS and f"k = {where.clusters}",
+    ]
+    return ", ".join(part for part in parts if part)
+
+
+def _clustering_choice(where: Row) -> list[Row]:
+    """Dev with gold trees. A row of induced trees does not say how those were binarized."""
+    directions = [where.binarize] if where.binarize else ["right", "left"]
+    return [replace(where, setting="full", trees="gold", split="dev", binarize=way) for way in directions]
+
+
+METHODS = {
+    "probe": Method(
+        "probing.methods.probes.experiment:ProbeExperiment",
+        version=1,
+        sweep={"probe": "linear"},
+        task="label",
+        axes=("task", "probe"),
+        scores=(
+            "dev_accuracy",
+            "test_accuracy",
+            "test_macro_f1",
+            "codelength_kbits",
+            "compression",
+            "strength",
+        ),
+        title=lambda where: f"{PROBES.get(where.probe, where.probe)} of {_task_title(where)}",
+        column=lambda where, metric: "compression" if where.probe == "mdl" else f"test_{metric}",
+        bounds=lambda where: (
+            [] if where.probe == "mdl" else [replace(where, encoder="majority", projection="none")]
+        ),
+        chosen_on=_probe_choice,
+    ),
+    "cluster": Method(
+        "probing.methods.clustering.experiment:ClusterExperiment",
+        version=1,
+        sweep={
+            "setting": "full",
+            "trees": "gold",
+            "split": "dev",
+            "clusters": PAPER_CLUSTERS,
+            "binarize": "right",
+            "assign": "kmeans",
+        },
+        task="categories",
+        axes=("setting", "trees", "split", "clusters", "binarize", "assign"),
+        scores=(
+            *("f1_mean", "f1_std", "f1_max", "precision", "recall", "sentence_f1", "sentence_f1_max"),
+            *("one_to_one_f1", "v_measure", "ami", "train_fit_f1", "unlabelled_f1"),
+        ),
+        title=_clustering_title,
+        column=lambda where, metric: "f1_mean",
+        bounds=lambda where: [replace(where, encoder=name, projection="none", assign="") for name in BOUNDS],
+        chosen_on=_clustering_choice,
+    ),
+}
+
+
+def task_of(row: Row) -> Task | None:
+    """The row's task; None if it was defined by a program that is not running now."""
+    name = row.task or METHODS[row.method].task
+    return task_named(name) if name in TASKS else None
+
+
+def metric_of(record: Record) -> Metric | None:
+    """The metric whose counts a record holds, if its definition is at hand."""
+    task = task_of(record.row)
+    return task.metric if task and record.metric in ("", task.metric.name) else None
+
+
+def current_versions(row: Row) -> dict[str, int]:
+    """The `Record.versions` that computing `row` now would give."""
+    family = FAMILIES.get(row.encoder)
+    return {"method": METHODS[row.method].version, "encoder": family.version if family else 1}
+
+
+def is_outdated(record: Record) -> bool:
+    """Whether a result comes from an older version of its method or its encoder."""
+    return record.ok and any(
+        record.versions.get(name, now) < now for name, now in current_versions(record.row).items()
+    )

@@ -1,0 +1,98 @@
+"""A run's dealings with its store: which rows are there already, and what is written for the others."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from baselines.errors import Inapplicable, Unavailable
+from probing.encoders.checks import EncoderError
+from probing.methods.experiment import Outcome
+from probing.methods.table import current_versions, is_outdated
+from probing.records.schema import NOT_RUN, Record, Row
+from probing.records.store import Store
+from probing.sweep.jobs import Job, Jobs
+from probing.sweep.provenance import now
+
+
+class Ledger:
+    """Every row that a run has settled.
+
+    Args:
+        force: take no stored record for an answer.
+
+    Attributes:
+        records: the record of each such row.
+        problems: the cause for each row that could not be filled.
+        computed, reused: how many rows were evaluated, and how many were found stored.
+    """
+
+    def __init__(self, store: Store, jobs: Jobs, force: bool) -> None:
+        self._store, self._jobs, self._force = store, jobs, force
+        self.records: dict[Row, Record] = {}
+        self.problems: dict[Row, Exception] = {}
+        self.computed = self.reused = 0
+
+    def pending(self, rows: Sequence[Row]) -> list[Job]:
+        """The jobs that these rows still need. Rows that are stored or cannot be had are settled here."""
+        jobs, blocked, found = [], {}, []
+        for row in (row for row in rows if row not in self.records):
+            try:
+                job = self._jobs.of(row)
+            except (Unavailable, EncoderError) as error:
+                blocked[row] = error
+                continue
+            if not self._force and (record := self._store.get(row)) and record.ok and record.key == job.key:
+                found.append(record)
+            else:
+                jobs.append(job)
+        self._reuse(found)
+        for row, cause in blocked.items():
+            self.give_up(Job(row), cause)
+        return jobs
+
+    def stored(self, row: Row) -> Record | None:
+        """The row's record if nothing is left to compute for it, by this run or another."""
+        try:
+            key = self._jobs.of(row).key
+        except (Unavailable, EncoderError) as error:
+            return self._jobs.not_run(Job(row), error)
+        record = self._store.get(row)
+        return record if record and record.key == key else None
+
+    def announce(self, rows: Sequence[Row]) -> None:
+        """Let the tables name these rows as missing until they are filled."""
+        self._store.expect(Record(row, "", NOT_RUN + "its run has not finished") for row in rows)
+
+    def finish(self, job: Job, outcome: Outcome) -> None:
+        """Store a result."""
+        self.records[job.row] = record = self._jobs.finished(job, outcome)
+        self._store.put(record, outcome.predictions)
+        self.computed += 1
+
+    def give_up(self, job: Job, error: Exception) -> None:
+        """Store why a job was not done, unless that would replace something better."""
+        self.problems[job.row] = error
+        self.records[job.row] = record = self._jobs.not_run(job, error)
+        earlier = self._store.get(job.row)
+        # A result from a machine that had the weights is worth more than the news that this one has not,
+        # and so is a result of this very job.
+        absent = isinstance(error, Unavailable) and not isinstance(error, Inapplicable)
+        if earlier and earlier.ok:
+            same_data = earlier.provenance.get("data_hash") == record.provenance["data_hash"]
+            keep = earlier.key == job.key or (absent and same_data)
+        else:
+            keep = earlier is not None and (earlier.status, earlier.key) == (record.status, record.key)
+        if not keep:
+            self._store.put(record)
+
+    def _reuse(self, records: Sequence[Record]) -> None:
+        """A matching key proves a record current, even if its data or weights were replaced for a while."""
+        superseded = {record.row for record in self._store.superseded(records)} if records else set()
+        for record in records:
+            if record.row in superseded or is_outdated(record):
+                provenance = record.provenance | {"confirmed": now()}
+                record = replace(record, provenance=provenance, versions=current_versions(record.row))
+                self._store.put(record)
+            self.records[record.row] = record
+        self.reused += len(records)

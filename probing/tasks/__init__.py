@@ -1,0 +1,28 @@
+"""What is asked of phrase vectors. To add a task, enter a `Task` in `TASKS`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from baselines.errors import unknown_name
+from probing.corpora.types import Dataset
+from probing.tasks import phrases
+from probing.tasks.metrics import LABELLED_F1, Metric
+from probing.tasks.task import Example, Examples, Targets, Task
+
+__all__ = ["TASKS", "Example", "Examples", "Metric", "Task", "task_named"]
+
+# A bare function stands for a task that is scored by accuracy.
+TASKS: dict[str, Task | Callable[[Dataset, str, int], Targets]] = {
+    "label": Task("span labels", phrases.label, version=1),
+    "detect": Task("constituent detection", phrases.detect, version=1),
+    "control": Task("the control task", phrases.control, control_of="label", version=1),
+    "categories": Task("category clustering", None, LABELLED_F1, "cluster", version=1),
+}
+
+
+def task_named(name: str) -> Task:
+    """The task of that name, or a `UserError` that lists the names."""
+    if name not in TASKS:
+        raise unknown_name("task", name, TASKS)
+    return task if isinstance(task := TASKS[name], Task) else Task(name, task)
