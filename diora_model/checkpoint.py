@@ -21,6 +21,7 @@ from baselines.runtime.files import write_atomically
 from baselines.word_vectors import ELMO, WordVectors
 from diora_model.architecture import Architecture, Decoding
 from diora_model.model import Diora
+from diora_model.origin import Origin
 
 FORMAT_VERSION = 1
 
@@ -61,6 +62,7 @@ class Checkpoint:
     Attributes:
         training: JSON-like facts of the run that made it: `recipe`, `trained_on`, `chosen_on`, `step`...
         state: what a run needs to resume, in its last checkpoint only.
+        origin: for one of the original's files, the input that it expects.
     """
 
     model: Diora
@@ -68,6 +70,7 @@ class Checkpoint:
     decoding: Decoding
     training: Mapping[str, Any] = field(default_factory=dict)
     state: Mapping[str, Tensor] = field(default_factory=dict)
+    origin: Origin | None = None
 
     def write(self, path: Path) -> None:
         """Replace `path` atomically."""
@@ -129,7 +132,9 @@ def _read_original(path: Path) -> Checkpoint:
         raise UserError(
             "it is no DIORA checkpoint, or holds more than tensors, which is not loaded"
         ) from None
-    return Checkpoint(from_original(saved["state_dict"]), VectorSource(ELMO), Decoding(punctuation="final"))
+    model = from_original(saved["state_dict"])
+    origin = Origin.beside(path, model.architecture.size)
+    return Checkpoint(model, VectorSource(ELMO), Decoding(punctuation="final"), origin=origin)
 
 
 def from_original(state_dict: Mapping[str, Tensor]) -> Diora:

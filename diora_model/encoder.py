@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 
 import torch
 from torch import Tensor
 
 from baselines.encoder import PhraseEncoder, Sentences, Span, Spans, check_spans
-from baselines.errors import UserError
+from baselines.errors import Unavailable, UserError
 from baselines.runtime.devices import resolve_device
 from baselines.runtime.files import digest, file_digest
 from baselines.runtime.matmul import arithmetic
@@ -74,10 +74,18 @@ class DioraEncoder(PhraseEncoder):
             self._codebook()
 
         self._source, self._source_checked = saved.word_vectors, False
-        spec = self._source.spec
-        if elmo is not None and is_elmo(spec):
-            spec = f"{ELMO}:{os.fspath(elmo)}"
-        self._vectors = load_word_vectors(word_vectors or spec, runtime)
+        given = os.fspath(word_vectors) if word_vectors else None
+        if given is None and elmo is not None and is_elmo(self._source.spec):
+            given = f"{ELMO}:{os.fspath(elmo)}"
+        self._spell: Callable[[str], str] = saved.origin.spell if saved.origin else str.lower
+        if saved.origin:
+            try:
+                given = saved.origin.word_vectors(given, runtime)
+            except Unavailable:
+                raise
+            except UserError as error:
+                raise UserError(f"{path}: {error}") from None
+        self._vectors = load_word_vectors(given or self._source.spec, runtime)
         if self._vectors.dim != self.model.embedding_size:
             raise UserError(
                 f"{path} takes word vectors {self.model.embedding_size} wide, "
@@ -92,6 +100,7 @@ class DioraEncoder(PhraseEncoder):
             self._vectors.fingerprint,
             seed if untrained else None,
             runtime.precision,
+            *([saved.origin.escapes, saved.origin.cased] if saved.origin else []),
         )
         settings = asdict(architecture) | asdict(self.decoding)
         shown = ["size", "layers", "sharpness", "codes", "decoder", "punctuation"]
@@ -101,6 +110,7 @@ class DioraEncoder(PhraseEncoder):
             "word_vectors": self._vectors.description,
             "trained_on": "nothing" if untrained else saved.training.get("trained_on", unknown),
             "chosen_on": "nothing" if untrained else saved.training.get("chosen_on", unknown),
+            "punctuation": self.decoding.punctuation,
             "settings": ", ".join(f"{name} {settings[name]}" for name in shown),
         }
 
@@ -121,7 +131,7 @@ class DioraEncoder(PhraseEncoder):
         """Each sentence's n-1 binary brackets, sorted. Options left out are those of `decoding`."""
         decoding = Decoding(decoder or self.decoding.decoder, punctuation or self.decoding.punctuation)
         check_sentences(sentences)
-        corpus = Corpus([words for words in sentences if len(words) > 1], self._embed)
+        corpus = Corpus([words for words in sentences if len(words) > 1], self._embed, self._spell)
         with arithmetic(self._runtime.precision):
             trees = iter(corpus.trees(self.model, decoding))
         return [next(trees) if len(words) > 1 else [] for words in sentences]
@@ -142,7 +152,7 @@ class DioraEncoder(PhraseEncoder):
             own = [wanted[number] for number in batch]
             return chart.vectors(own, before_codebook).split([len(some) for some in own])
 
-        return torch.cat(Corpus(needed, self._embed).through(self.model, read, outside=True))
+        return torch.cat(Corpus(needed, self._embed, self._spell).through(self.model, read, outside=True))
 
     def _embed(self, words: Sequence[str]) -> Tensor:
         if not self._source_checked and not self._source.matches(self._vectors):

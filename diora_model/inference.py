@@ -34,16 +34,22 @@ def check_sentences(sentences: Sentences) -> None:
 
 
 class Corpus:
-    """Sentences with a vector for each lower-cased word type.
+    """Sentences with a vector for each word type.
 
     Args:
         embed: gives (words, embedding size) for a list of words.
+        spell: gives the form of a word that is looked up.
     """
 
-    def __init__(self, sentences: Sentences, embed: Callable[[Sequence[str]], Tensor]) -> None:
+    def __init__(
+        self,
+        sentences: Sentences,
+        embed: Callable[[Sequence[str]], Tensor],
+        spell: Callable[[str], str] = str.lower,
+    ) -> None:
         self.sentences = sentences
         row_of: dict[str, int] = {}
-        self.rows = [[row_of.setdefault(word.lower(), len(row_of)) for word in own] for own in sentences]
+        self.rows = [[row_of.setdefault(spell(word), len(row_of)) for word in own] for own in sentences]
         self.table = embed(list(row_of))
 
     def through(
@@ -54,17 +60,22 @@ class Corpus:
         def work(batch: Sequence[int]) -> Sequence[Result]:
             lengths = [len(self.rows[number]) for number in batch]
             padded = [self.rows[number] + [0] * (lengths[0] - len(self.rows[number])) for number in batch]
+            cost = sum(length**3 for length in lengths)
             with torch.no_grad():
                 vectors = self.table[torch.tensor(padded, device=self.table.device)]
-                return read(model(vectors, lengths, outside), batch)
+                return read(
+                    model(vectors, lengths, outside, None, lambda share: bar.update(share * cost)), batch
+                )
 
         results: dict[int, Result] = {}
         total = sum(len(rows) ** 3 for rows in self.rows)
-        with progress(label="DIORA", total=total, bar_format="{l_bar}{bar}| {elapsed}<{remaining}") as bar:
+        # One more than the total, which the rounded shares must not pass.
+        with progress(
+            label="DIORA", total=total + 1, bar_format="{l_bar}{bar}| {elapsed}<{remaining}"
+        ) as bar:
             for batch in self._batches(model.architecture.size):
                 for done, found in halving(work, batch):
                     results.update(zip(done, found, strict=True))
-                    bar.update(sum(len(self.rows[number]) ** 3 for number in done))
         return [results[number] for number in range(len(self.rows))]
 
     def trees(self, model: Diora, decoding: Decoding) -> list[list[Span]]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -111,6 +111,7 @@ class Diora(nn.Module):
         lengths: Sequence[int] | None = None,
         outside: bool = True,
         prior: Tensor | None = None,
+        advance: Callable[[float], object] | None = None,
     ) -> Chart:
         """Fill the chart.
 
@@ -119,6 +120,7 @@ class Diora(nn.Module):
             lengths: the words in each sentence, if some end in padding, which must be finite.
             outside: False leaves out the outside pass. Parsing needs none, and it is two thirds of the work.
             prior: (cells, batch), in the order of `layout.cell_spans`: what each span adds to a tree.
+            advance: called after each level of the chart, with that level's share of the work.
         """
         if word_vectors.ndim != 3 or word_vectors.shape[2] != self.embedding_size or not word_vectors.numel():
             raise UserError(
@@ -135,7 +137,9 @@ class Diora(nn.Module):
         leaves = _unit(torch.tanh(embedded @ self.leaf.to(dtype) + self.inside.biases[0].to(dtype)))
         up = self._composer(self.inside, dtype)
         down = up if self.outside is None else self._composer(self.outside, dtype)
-        return fill_chart(leaves, _unit(self.root).to(dtype), up, down if outside else None, lengths, prior)
+        return fill_chart(
+            leaves, _unit(self.root).to(dtype), up, down if outside else None, lengths, prior, advance
+        )
 
     def loss(self, word_vectors: Tensor, negative_vectors: Tensor, prior: Tensor | None = None) -> Tensor:
         """The mean cross-entropy of telling each word from the negatives by its outside vector.

@@ -79,6 +79,7 @@ def run(args: argparse.Namespace) -> int:
     slurm = slurm_from(args)
     given = (args.text, args.data, args.train, args.dev, args.test)
     check_paths([path for paths in given for path in paths or ()], [*NLI_URLS, *CORPORA])
+    _check_folders(args, models)
     args.out.mkdir(parents=True, exist_ok=True)
     if slurm:
         training = Stage("models", [partial(_model_job, args, model) for model in models])
@@ -97,6 +98,18 @@ def run(args: argparse.Namespace) -> int:
                 raise
             failures[model] = str(error).partition(". ")[0]
     return _tables(args, models, failures)
+
+
+def _check_folders(args: argparse.Namespace, models: Sequence[Model]) -> None:
+    from diora_model.training.folder import RunFolder
+    from probing.ablations.ownership import OutputFolder
+
+    OutputFolder(args.out, args.runs).check()
+    for model in models:
+        try:
+            RunFolder(args.runs / model.name).check()
+        except UserError as error:
+            raise UserError(str(error).replace("another --out", "another --runs")) from error
 
 
 def _training_flags(args: argparse.Namespace, model: Model) -> argparse.Namespace:
@@ -124,6 +137,7 @@ def _model_job(args: argparse.Namespace, model: Model) -> None:
 
 
 def _tables(args: argparse.Namespace, models: Sequence[Model], failures: Mapping[Model, str]) -> int:
+    from probing.ablations.ownership import OutputFolder
     from probing.ablations.scoring import not_run
     from probing.ablations.views import write_views
 
@@ -136,7 +150,7 @@ def _tables(args: argparse.Namespace, models: Sequence[Model], failures: Mapping
             results += not_run(model, recipe, dataset.name, failures.get(model, str(error)))
     if not any(result.record.ok for result in results):
         raise UserError(f"no model could be scored. {models[0].name} {results[0].record.status}")
-    print(write_views(results, args.out), flush=True)
+    print(write_views(results, OutputFolder(args.out, args.runs)), flush=True)
     log.info("Tables and figure: %s", args.out)
     return int(not all(result.record.ok for result in results))
 

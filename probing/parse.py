@@ -13,8 +13,10 @@ from __future__ import annotations
 
 import argparse
 import logging
+import re
 import sys
 from collections.abc import Iterable, Iterator
+from os.path import lexists
 from pathlib import Path
 
 from baselines.errors import UserError
@@ -33,6 +35,13 @@ _ENCODERS = ("diora", "diora-cb", "diora-cb-scores")
 _FITTING_FLAGS = ("encoder", "clusters", "seed", "data", "train", "dev", "test")
 # Enough for batches of equal length to fill up. Their vectors take a few tens of megabytes.
 _BATCH_WORDS = 20_000
+# From here on, a sentence takes seconds.
+_SLOW_WORDS = 150
+# The end of a sentence with another after it. A stop after a capitalised word may end an abbreviation.
+_SENTENCE_BREAK = re.compile(
+    r"""(?:(?<![\w.])(?!(?:vs|cf|al|etc|viz)\.)[a-z]{2,}[.?!]|(?<=\w) [.?!]|\d[.?!])["”')]*\s+["“(]?[A-Z]"""
+    r"""|\w[.?!]\s+(?:The|This|It|He|She|They|We|But|Then)\s|\w \. \w"""
+)
 
 log = logging.getLogger("probing.parse")
 
@@ -101,12 +110,22 @@ def _parse(args: argparse.Namespace) -> None:
 
 
 def _sentences(sources: list[str], encoding: str | None, tokenized: bool) -> Iterator[list[str]]:
+    warned = False
     for file in (file for source in sources for file in text_files(source, encoding)):
         for number, line in enumerate(file.lines(), start=1):
             # Tokenizing only adds words, and would take long on a whole book in one line.
             split = tokenized or len(line.split()) > MAX_WORDS
             words = split_tokens(line if tokenized else " ".join(line.split())) if split else tokenize(line)
-            check_length(len(words), f"{file.name}, line {number}: the sentence")
+            place = f"{file.name}, line {number}"
+            check_length(len(words), f"{place}: the sentence")
+            if not warned and (warned := bool(_SENTENCE_BREAK.search(line))):
+                log.warning(
+                    "%s seems to hold several sentences, and gets one tree. Put each sentence on a line of "
+                    "its own. Later lines are not reported",
+                    place,
+                )
+            if len(words) >= _SLOW_WORDS:
+                log.info("%s has %d words. Parsing it may take a minute or more", place, len(words))
             yield list(map(sys.intern, words))
 
 
@@ -132,7 +151,7 @@ def _fit(args: argparse.Namespace) -> None:
     from probing.vectors.source import VectorSource
 
     out, runtime, kinds = args.fit_names.expanduser(), runtime_from(args), args.encoder or _ENCODERS
-    if out.exists():
+    if lexists(out):
         try:
             Names.read(out)
         except UserError:

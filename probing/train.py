@@ -49,6 +49,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="keep sentences that are in the treebank's train part; dev and test are always left out",
     )
+    parser.add_argument(
+        "--original-text",
+        action=argparse.BooleanOptionalAction,
+        help="read text as the original does: keep repeated sentences, and of SNLI and MultiNLI take only "
+        "the labelled pairs of the train files (default: with --recipe paper)",
+    )
     add_recipe_flags(parser)
     add_data_flags(parser)
     add_runtime_flags(parser)
@@ -67,11 +73,13 @@ def run(args: argparse.Namespace) -> None:
 
     # oneDNN compiles a kernel for each shape of product. A chart has more shapes than it keeps by default.
     os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "16384")
+    from diora_model.training.folder import RunFolder
     from diora_model.training.trainer import Dev, train
     from probing.bracketing.brackets import unlabelled_f1
 
     sources = args.text or list(NLI_URLS)
-    sentences, dev = _read(sources, args, runtime), None
+    as_released = RunFolder(args.out.expanduser()).check() == 1
+    sentences, dev = _read(sources, args, runtime, as_released), None
     if not args.no_dev:
         dataset = dataset_from(args)
         if not dataset.is_treebank:
@@ -87,7 +95,9 @@ def run(args: argparse.Namespace) -> None:
     train(sentences, recipe, args.out.expanduser(), dev=dev, text_name=text_name, runtime=runtime)
 
 
-def _read(sources: Sequence[str], args: argparse.Namespace, runtime: Runtime) -> Iterator[list[str]]:
+def _read(
+    sources: Sequence[str], args: argparse.Namespace, runtime: Runtime, as_released: bool
+) -> Iterator[list[str]]:
     from probing.corpora.nltk_data import cached_corpus
     from probing.corpora.text import read_sentences
 
@@ -96,7 +106,19 @@ def _read(sources: Sequence[str], args: argparse.Namespace, runtime: Runtime) ->
             return source
         return str(cached_corpus(source, runtime) if source == _CONLL else download_nli(source, runtime))
 
-    yield from read_sentences(list(map(locate, sources)), encoding=args.encoding, skip_bad=args.skip_bad)
+    original = not as_released and (
+        args.recipe == "paper" if args.original_text is None else args.original_text
+    )
+    yield from read_sentences(
+        list(map(locate, sources)),
+        encoding=args.encoding,
+        skip_bad=args.skip_bad,
+        columns=args.columns,
+        train_only=original,
+        repeats=original,
+        labelled_only=original,
+        as_released=as_released,
+    )
 
 
 def _without(held_out: Iterable[Sentence], sentences: Iterable[list[str]]) -> Iterator[list[str]]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -101,11 +101,12 @@ def fill_chart(
     outside: Composer | None,
     lengths: Sequence[int],
     prior: Tensor | None,
+    advance: Callable[[float], object] | None = None,
 ) -> Chart:
     """Run the passes over `leaves` (words, batch, size), with `root` (size,) as the outermost context."""
     padded = min(lengths) < len(leaves)
     on_device = torch.tensor(lengths, device=leaves.device) if padded else None
-    passes = Passes(inside, outside, on_device, keep=torch.is_grad_enabled())
+    passes = Passes(inside, outside, on_device, torch.is_grad_enabled(), advance)
     weights = [weight for composer in passes.composers for weight in composer.weights]
     inside_cells, inside_scores, outside_cells = _Differentiable.apply(passes, prior, leaves, root, *weights)
     return Chart(lengths, inside_cells, inside_scores, outside_cells, passes.splits, passes.uncoded)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
@@ -21,13 +23,20 @@ class Passes:
         outside: the outside pass's, which may be the same object; None leaves that pass out.
         lengths: the words in each sentence (batch,); None if there is no padding.
         keep: whether to keep what `backward` needs.
+        advance: called after each level, with its share of all the pairs to compose.
     """
 
     def __init__(
-        self, inside: Composer, outside: Composer | None, lengths: Tensor | None, keep: bool
+        self,
+        inside: Composer,
+        outside: Composer | None,
+        lengths: Tensor | None,
+        keep: bool,
+        advance: Callable[[float], object] | None = None,
     ) -> None:
         self.composers = [inside] if outside is None or outside is inside else [inside, outside]
         self.with_outside, self.lengths, self.keep = outside is not None, lengths, keep
+        self.advance = advance
         self.splits: list[Tensor] = []
         self.uncoded: tuple[Tensor, Tensor] | None = None
 
@@ -43,6 +52,7 @@ class Passes:
             if level:
                 cells, local = inside.compose(level, *inside_pairs(length, level, device))
                 self.splits.append(local)
+                self._report(length, level * (length - level))
             inside.store(level, cells)
             place = level_cells(length, level)
             inside.first.hidden[place], inside.first.key[place] = inside.as_first(cells)
@@ -57,6 +67,7 @@ class Passes:
                 cells = root.expand_as(leaves[:1])
             else:
                 cells, _ = outside.compose(level, *outside_pairs(length, level, device))
+                self._report(length, (length - level - 1) * (length - level))
             if self.lengths is not None:
                 is_root, is_padding = self._boundaries(length, level, self.lengths)
                 cells = torch.where(is_root[..., None], root, cells)
@@ -108,6 +119,10 @@ class Passes:
                 inside.reverse(level, by_cell, first.score[place], first, second)
         by_second = outer_sum(inside.cells, second.hidden) + to_second
         return [by_cell, by_root, *self._weight_gradients(inside.composer, first, by_second), *unshared]
+
+    def _report(self, length: int, pairs: int) -> None:
+        if self.advance:
+            self.advance(pairs / ((length**3 - length) / (2 if self.with_outside else 6)))
 
     def _weight_gradients(self, composer: Composer, first: Half, by_second: Tensor) -> list[Tensor]:
         """In the order of `Composer.weights`. The first half of a pair is always an inside cell."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from os.path import lexists
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +14,10 @@ from filelock import FileLock, Timeout
 from baselines.errors import UserError
 from baselines.runtime.files import write_atomically
 from diora_model.checkpoint import Checkpoint, read_checkpoint
+from diora_model.training.recipes import Recipe
+
+# Of a run. Format 2 reads its text with today's readers. Format 1 has no number in its checkpoints.
+FORMAT_VERSION = 2
 
 
 class LogRow(NamedTuple):
@@ -43,12 +48,37 @@ class RunFolder:
             path / "last.safetensors",
             path / "log.csv",
         )
+        self._lock = path / "train.lock"
+
+    def check(self) -> int:
+        """The format of the run in the folder, or today's if there is none.
+
+        Raises:
+            UserError: a file has one of our names, and is no part of one run.
+        """
+        if lexists(self.path) and not self.path.is_dir():
+            raise UserError(f"{self.path} is a file, and a folder is needed. Give another --out")
+        # A running process writes its log after its checkpoint, so the log is read first.
+        log = self.log.read_bytes().replace(b"\r\n", b"\n") if self.log.is_file() else b""
+        runs = {path: _run_facts(path) for path in (self.last, self.best) if lexists(path)}
+        run = next(filter(None, runs.values()), {})
+        ours = {path: bool(facts) and _identity(facts) == _identity(run) for path, facts in runs.items()}
+        ours[self.log] = bool(run and log) and _log_text(run["history"]).encode().startswith(log)
+        ours[self._lock] = self._lock.is_file() and not self._lock.stat().st_size
+        if others := [str(path) for path, own in ours.items() if lexists(path) and not own]:
+            raise UserError(
+                f"damaged, edited or not written by this training run: {', '.join(others)}. "
+                "Move what you want to keep, or give another --out"
+            )
+        if (version := run.get("format", 1) if run else FORMAT_VERSION) > FORMAT_VERSION:
+            raise UserError(f"{self.path} has format {version}, from a newer phrase-probe; upgrade first")
+        return version
 
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Keep other runs out."""
         self.path.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(self.path / "train.lock")
+        lock = FileLock(self._lock)
         try:
             lock.acquire(blocking=False)
         except Timeout:
@@ -64,7 +94,8 @@ class RunFolder:
         if newest is None:
             return None, []
         saved = read_checkpoint(newest)
-        before = saved.training.get("settings", {})
+        # A setting that is newer than the run had its default then.
+        before = _identity(saved.training)
         changes = [
             f"{name.replace('_', ' ')} was {before.get(name)}, not {value}"
             for name, value in settings.items()
@@ -89,5 +120,22 @@ class RunFolder:
         self.write_log(history)
 
     def write_log(self, history: list[LogRow]) -> None:
-        lines = [f"{step},{loss:.4f},{'' if f1 is None else f'{f1:.2f}'}" for step, loss, f1 in history]
-        write_atomically(self.log, "\n".join([",".join(LogRow._fields), *lines, ""]))
+        write_atomically(self.log, _log_text(history))
+
+
+def _log_text(history: list[LogRow]) -> str:
+    lines = [f"{step},{loss:.4f},{'' if f1 is None else f'{f1:.2f}'}" for step, loss, f1 in history]
+    return "\n".join([",".join(LogRow._fields), *lines, ""])
+
+
+def _run_facts(path: Path) -> Mapping[str, Any]:
+    """What a checkpoint records of its run; nothing if the file is not from a run."""
+    try:
+        facts = read_checkpoint(path).training
+    except UserError:
+        return {}
+    return facts if {"settings", "history"} <= facts.keys() else {}
+
+
+def _identity(facts: Mapping[str, Any]) -> dict[str, Any]:
+    return Recipe().flat() | facts["settings"] | {"steps": None}

@@ -64,10 +64,11 @@ def train(
         text_name: what they are, for the checkpoint's record.
     """
     folder = RunFolder(out)
+    version = folder.check()
     with joined(runtime.device) as processes, ExitStack() as stack:
         if processes.rank == 0:
             stack.enter_context(folder.locked())
-        run = _Run(sentences, recipe, folder, dev, text_name, runtime, processes)
+        run = _Run(sentences, recipe, folder, dev, text_name, runtime, processes, version)
         run.finish()
     return folder.best
 
@@ -82,6 +83,7 @@ class _Run:
         text_name: str,
         runtime: Runtime,
         processes: Processes,
+        version: int,
     ) -> None:
         self.recipe, self.folder, self.dev, self.processes = recipe, folder, dev, processes
         self.precision = runtime.precision
@@ -91,6 +93,7 @@ class _Run:
             sentences = (piece for words in sentences for piece in pieces(words, recipe.max_words))
         self.text = TrainingText(sentences, recipe.max_words)
         self.facts: dict[str, Any] = {
+            "format": version,
             "settings": self._settings(),
             "trained_on": f"{self.text.size:,} sentences{' and pieces' * recipe.split_long} of {text_name}",
             "chosen_on": dev.description if dev else "nothing: it is the last step",

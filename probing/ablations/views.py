@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from pathlib import Path
 from statistics import fmean, stdev
 
-from baselines.runtime.files import write_atomically
+from probing.ablations.ownership import FIGURES, PAGE, TABLE, OutputFolder
 from probing.ablations.scoring import Result
 from probing.records.schema import BOUNDS
 from probing.report.csv_files import csv_text
@@ -16,7 +15,6 @@ from probing.report.figures.plots import Curves, Line, Lines
 from probing.report.table import Column, Table, markdown_text, to_markdown, to_text, wrap
 
 FORMAT_VERSION = 1
-FIGURE = "figure2"
 
 _NAMES = {
     "diora": "DIORA",
@@ -30,21 +28,16 @@ _SCORES = ("f1_mean", "f1_std", "f1_max", "precision", "recall", "one_to_one_f1"
 _CURVES = {"codes": "Number of codes", "layers": "Number of layers"}
 
 
-def write_views(results: Sequence[Result], out: Path) -> str:
+def write_views(results: Sequence[Result], out: OutputFolder) -> str:
     """Write the files in `out`, and give the tables for the terminal."""
-    write_atomically(out / "ablations.csv", _csv(results))
+    files = {TABLE: _csv(results).encode()}
     tables = [table for table in (_curve_table(results), _argmax_table(results)) if table.rows]
     notes = [_budget(results), *dict.fromkeys(_absence(result) for result in results if not result.record.ok)]
     parts = ["# Ablations of DIORA", *map(markdown_text, notes), *(to_markdown(t).rstrip() for t in tables)]
-    figures = [out / f"{FIGURE}.png", out / f"{FIGURE}.pdf"]
     if panels := [panel for ablation in _CURVES if (panel := _panel(results, ablation)).lines]:
-        for path, content in zip(figures, draw(Curves(panels)), strict=True):
-            write_atomically(path, content)
-        parts.append(f"![Labelled F1 on dev by the number of codes and of layers]({FIGURE}.png)")
-    else:
-        for path in figures:
-            path.unlink(missing_ok=True)
-    write_atomically(out / "ablations.md", "\n\n".join(parts) + "\n")
+        files.update(zip(FIGURES, draw(Curves(panels)), strict=True))
+        parts.append(f"![Labelled F1 on dev by the number of codes and of layers]({FIGURES[0]})")
+    out.replace(files | {PAGE: ("\n\n".join(parts) + "\n").encode()})
     return "\n\n".join([*map(wrap, notes), *map(to_text, tables)])
 
 

@@ -5,8 +5,10 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from baselines.errors import UserError
 from diora_model import DioraEncoder
 from diora_model.training.learner import Learner
+from probing.ablations.ownership import OutputFolder
 from probing.ablations.plan import ABLATIONS, PAPER_CODES, PAPER_LAYERS, plan
 from probing.bracketing.binarize import binarize
 from probing.cli.main import main
@@ -111,3 +113,29 @@ def test_a_model_that_diverges_does_not_end_the_rest(command, tiny_bert, tmp_pat
     assert status == 1 and "not finite" in " ".join(out.split())
     assert set(frame[frame.codes == 0].status) == {"ok"}
     assert frame[frame.codes == 25].f1_mean.isna().all()
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["out/ablations.csv", "out/ablations.md", "out/figure2.png", "runs/codes-0-layers-3-seed-0/log.csv"],
+)
+def test_a_users_file_stops_the_run_before_any_training(command, tiny_bert, tmp_path, monkeypatch, name):
+    (path := tmp_path / name).parent.mkdir(parents=True)
+    path.write_text("mine")
+    monkeypatch.setattr(Learner, "step", None)
+    status, _, err = command(*flags(tmp_path, tiny_bert))
+    assert status == 2 and str(path) in err and path.read_text() == "mine"
+
+
+def test_our_files_are_known_with_or_without_their_hashes_and_an_edit_is_kept(done, tmp_path):
+    out = OutputFolder(shutil.copytree(done / "out", tmp_path / "out"), tmp_path / "runs")
+    assert len(out.check()) == 4
+    assert len(OutputFolder(TREEBANK.parents[2] / "results" / "ablations", tmp_path).check()) == 4
+    page = out.out / "ablations.md"
+    for _ in ("by their form", "by their hashes"):
+        before = page.read_bytes()
+        page.write_bytes(before + b"My note.\n")
+        with pytest.raises(UserError, match="ablations.md"):
+            out.replace({})
+        page.write_bytes(before)
+        out.replace({page.name: before})

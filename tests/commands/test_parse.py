@@ -165,3 +165,25 @@ def test_nltk_reads_back_any_words_and_any_tree(words, data):
     line = bracketed(words, spans)
     assert len(line.splitlines()) == 1
     assert (words_of(line), spans_of(line)) == (words, spans)
+
+
+@pytest.mark.parametrize(
+    ("line", "warned"),
+    [
+        ("The cat sat. Dogs barked.", True),
+        ("I met John. He left.", True),
+        ('Is it "far?" Nobody knows.', True),
+        ("the cat sat . dogs barked .", True),
+        ("Mr. Smith of the U.S. Army paid 3.5 dollars, e.g. Monday, in Roe vs. Wade.", False),
+        ("Acme Inc. Chairman J. Doe waited . . . and left .", False),
+    ],
+)
+def test_a_paragraph_on_one_line_gets_a_warning(parsed, line, warned):
+    status, out, err = parsed(f"Fine.\n{line}\n{line}")
+    assert (status, len(out.splitlines())) == (0, 3)
+    assert err.count("several sentences") == err.count("warning: standard input, line 2") == warned
+
+
+def test_a_long_sentence_is_announced_before_the_model_loads(parsed):
+    err = parsed("a " * MAX_WORDS, "--checkpoint", "absent")[2]
+    assert err.index(f"line 1 has {MAX_WORDS} words") < err.index("error")

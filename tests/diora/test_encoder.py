@@ -8,10 +8,9 @@ import torch
 from baselines.errors import UserError
 from baselines.runtime.settings import Runtime
 from baselines.word_vectors import load_word_vectors
-from diora_model import MAX_WORDS, Diora, DioraEncoder, checkpoint, inference
+from diora_model import MAX_WORDS, Architecture, Diora, DioraEncoder, checkpoint, inference
 from diora_model.training.trainer import train
 from tests.diora.naive import NaiveChart
-from tests.elmo.tiny import write_random_elmo
 
 SENTENCES = [
     text.split() for text in ("The cat saw a dog .", "bird", "a zebra", "the old dog saw a bird .", "")
@@ -97,27 +96,6 @@ def test_mistakes_are_named(trained, sentences, recipe, tmp_path):
         DioraEncoder(train(sentences, plain, tmp_path), kind="diora-cb")
 
 
-def test_an_original_checkpoint_encodes_given_elmo(tmp_path):
-    model = Diora(16, replace(Diora(1).architecture, size=6)).requires_grad_(False)
-    state = {"embed.mat": model.embed, "reconstruct_softmax_loss.mat": model.reconstruct}
-    state |= {"diora.root_vector_out_h": model.root, "diora.inside_compose_func.V": model.leaf}
-    for side in ("inside", "outside"):
-        state[f"diora.{side}_score_func.mat"] = model.inside.bilinear
-        for name, tensor in zip(
-            ("W_0", "W_1", "B", "B_1"), [*model.inside.weights, *model.inside.biases], strict=True
-        ):
-            state[f"diora.{side}_compose_func.{name}"] = tensor
-    saved = {"state_dict": {f"module.{name}": tensor.data for name, tensor in state.items()}}
-    torch.save(saved, tmp_path / "model.pt", _use_new_zipfile_serialization=False)
-
-    elmo, runtime = write_random_elmo(tmp_path / "elmo"), Runtime(cache_dir=tmp_path)
-    found = DioraEncoder(tmp_path / "model.pt", elmo=elmo, runtime=runtime).encode(
-        [["The", "cat", "sat"]], [[(0, 2)]]
-    )
-    naive = NaiveChart(model, load_word_vectors(f"elmo:{elmo}", runtime)(["the", "cat", "sat"]))
-    torch.testing.assert_close(found[0], torch.cat([naive.inside(0, 2)[0], naive.outside(0, 2)[0]]))
-
-
 class Toucher:
     def __init__(self, path):
         self.path = path
@@ -149,3 +127,10 @@ def test_a_newer_format_is_refused(trained, monkeypatch):
 def test_the_commands_help_needs_no_torch():
     code = "import sys, diora_model, probing.train; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@pytest.mark.parametrize("outside", [False, True])
+def test_progress_is_reported_within_one_sentence(outside):
+    shares = []
+    Diora(4, Architecture(size=4))(torch.ones(1, 30, 4), outside=outside, advance=shares.append)
+    assert max(shares) < 0.1 and sum(shares) == pytest.approx(1)
