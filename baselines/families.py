@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
 from baselines.catalogue import DEFAULT_DEPTH, DEFAULT_TRANSFORMER, PAPER_ELMO, SUBWORDS, Grid, Variant
 from baselines.encoder import PhraseEncoder
 from baselines.errors import unknown_name
-from baselines.pooling import POOLS
+from baselines.pooling import EXTRA_POOLS, POOLS, SENTENCE_POOLS
 from baselines.resources import Resources
 
 if TYPE_CHECKING:
     from baselines.backbone import Backbone
 
 Builder = Callable[[Variant, Resources], PhraseEncoder]
-GENERAL_CONTROLS = ("span-length",)
+GENERAL_CONTROLS = ("span-length", "random")
+_SUITE_POOLS = ("avg", "max", "first", "last", "endpoint", "heuristic")
 
 
 @dataclass(frozen=True)
@@ -119,18 +120,41 @@ def _span_length(variant: Variant, resources: Resources) -> PhraseEncoder:
     return SpanLength(resolve_device(resources.runtime.device))
 
 
+def _random_vectors(variant: Variant, resources: Resources) -> PhraseEncoder:
+    from baselines.controls import RandomVectors
+    from baselines.runtime.devices import resolve_device
+
+    return RandomVectors(resources.seed, resolve_device(resources.runtime.device))
+
+
 def _transformer_grid(depth: int) -> Grid:
     cuts = [round(depth * part / 3) for part in range(4)]
     thirds = [f"{low + 1}..{high}" for low, high in pairwise(cuts) if high - low > 1]
-    return Grid({"subwords": SUBWORDS, "pool": [*POOLS], "layer": [*map(str, range(1, depth + 1)), *thirds]})
+    return Grid(
+        {"subwords": SUBWORDS, "pool": [*POOLS], "layer": [*map(str, range(1, depth + 1)), *thirds]},
+        extra={"pool": [*EXTRA_POOLS, *SENTENCE_POOLS], "layer": ["0"]},
+        suite={
+            "subwords": ["mean"],
+            "pool": _SUITE_POOLS,
+            "layer": ["1", "33%", "50%", "66%", "83%", "last"],
+        },
+        depth=depth,
+    )
 
 
 def _elmo_grid(depth: int) -> Grid:
-    return Grid({"pool": ["heuristic"], "layer": ["0", "1", "2", "all"]})
+    return Grid(
+        {"pool": ["heuristic"], "layer": ["0", "1", "2", "all"]},
+        extra={"pool": [*_SUITE_POOLS, *EXTRA_POOLS]},
+        suite={"pool": _SUITE_POOLS, "layer": ["0", "1", "2"]},
+        depth=2,
+    )
 
 
 def _word_grid(depth: int) -> Grid:
-    return Grid({"pool": ["heuristic", "avg", "max", "max+avg"]})
+    return Grid(
+        {"pool": ["heuristic", "avg", "max", "max+avg"]}, {"pool": [*EXTRA_POOLS]}, {"pool": _SUITE_POOLS}
+    )
 
 
 _TRANSFORMER_TITLES = {
@@ -154,7 +178,7 @@ FAMILIES = {
         pooled(_transformer),
         _transformer_grid,
         TRANSFORMERS,
-        controls=(*GENERAL_CONTROLS, "bert-random", "bert-ci"),
+        controls=(*GENERAL_CONTROLS, "bert-random", "bert-ci", "first-word"),
         projected=True,
         version=2,
     ),
@@ -173,7 +197,14 @@ FAMILIES = {
     "bert-ci": Family(
         "{} word embeddings", pooled(_input_embeddings), _word_grid, EMBEDDINGS, is_control=True
     ),
+    "first-word": Family(
+        "{} embedding of the first word",
+        lambda variant, resources: pooled(_input_embeddings)(replace(variant, pool="first"), resources),
+        weights=EMBEDDINGS,
+        is_control=True,
+    ),
     "span-length": Family("Span length", _span_length, is_control=True),
+    "random": Family("Random vectors", _random_vectors, is_control=True),
 }
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -11,7 +12,7 @@ from baselines.backbone import Backbone
 from baselines.encoder import PhraseEncoder, Sentences, Spans, check_spans
 from baselines.errors import Inapplicable
 from baselines.fingerprints import code_digest
-from baselines.pooling import ENDS, POOLS, Part, Pieces, range_means
+from baselines.pooling import ALL_POOLS, ENDS, Part, Pieces, range_means
 from baselines.runtime.files import digest
 
 
@@ -25,10 +26,12 @@ class PooledEncoder(PhraseEncoder):
     cheap = True
 
     def __init__(self, backbone: Backbone, subwords: str, pool: str, layers: Sequence[int]) -> None:
-        if ENDS in POOLS[pool] and not backbone.has_ends:
+        if ENDS in ALL_POOLS[pool] and not backbone.has_ends:
             raise Inapplicable("the model has no [CLS] and [SEP] tokens")
         self._backbone = backbone
-        self._blocks = [_Block(backbone, subwords, part, layer) for layer in layers for part in POOLS[pool]]
+        self._blocks = [
+            _Block(backbone, subwords, part, layer) for layer in layers for part in ALL_POOLS[pool]
+        ]
         self.dim = sum(block.dim for block in self._blocks)
         self.fingerprint = digest([block.fingerprint for block in self._blocks])
         self.about = backbone.about
@@ -50,7 +53,7 @@ class _Block(PhraseEncoder):
 
     def __init__(self, backbone: Backbone, subwords: str, part: Part, layer: int) -> None:
         self._backbone, self._subwords, self._part, self._layer = backbone, subwords, part, layer
-        self.dim = part.widths * backbone.width
+        self.dim = part.dim(backbone.width)
         self.fingerprint = digest(backbone.fingerprint, subwords, part.key or code_digest(part.pool), layer)
 
     def encode(self, sentences: Sentences, spans: Spans) -> Tensor:
@@ -70,4 +73,6 @@ class _Block(PhraseEncoder):
             vectors = range_means(rows, first_row, end_row)
         else:
             vectors, start, end = rows, first_row[start], end_row[end - 1]
-        return self._part.pool(Pieces(vectors, start, end, lambda: rows[states.ends[sentence]].flatten(1)))
+        ends = states.ends[sentence]
+        whole = partial(range_means, rows, ends[:, 0], ends[:, 1] + 1)
+        return self._part.pool(Pieces(vectors, start, end, lambda: rows[ends].flatten(1), whole))

@@ -6,6 +6,7 @@ follow from that table. This module does not import torch until a pooling runs.
 
 from __future__ import annotations
 
+from collections import ChainMap
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -20,12 +21,14 @@ class Pieces(NamedTuple):
         vectors: (units, width), the words or word pieces of all sentences, end to end.
         start, end: (spans,), half-open offsets into `vectors`.
         cls_and_eos: gives (spans, 2 * width), the [CLS] and [SEP] vectors of each span's sentence.
+        sentence_mean: gives (spans, width), the mean of all pieces of that sentence, special ones too.
     """
 
     vectors: Tensor
     start: Tensor
     end: Tensor
     cls_and_eos: Callable[[], Tensor]
+    sentence_mean: Callable[[], Tensor] | None = None
 
 
 def range_means(vectors: Tensor, start: Tensor, end: Tensor) -> Tensor:
@@ -61,12 +64,45 @@ def maximum(spans: Pieces) -> Tensor:
         table, run = table[:-run].maximum(table[run:]), 2 * run
 
 
+def first(spans: Pieces) -> Tensor:
+    """The span's first vector."""
+    return spans.vectors.index_select(0, spans.start)
+
+
+def last(spans: Pieces) -> Tensor:
+    """The span's last vector."""
+    return spans.vectors.index_select(0, spans.end - 1)
+
+
 def heuristic(spans: Pieces) -> Tensor:
     """[first; last; first * last; first - last] (Peters et al. 2018)."""
     import torch
 
-    first, last = spans.vectors.index_select(0, spans.start), spans.vectors.index_select(0, spans.end - 1)
-    return torch.cat([first, last, first * last, first - last], dim=1)
+    left, right = first(spans), last(spans)
+    return torch.cat([left, right, left * right, left - right], dim=1)
+
+
+def diff_sum(spans: Pieces) -> Tensor:
+    """[last - first; last + first]."""
+    import torch
+
+    left, right = first(spans), last(spans)
+    return torch.cat([right - left, right + left], dim=1)
+
+
+def coherent(spans: Pieces) -> Tensor:
+    """With vectors cut in quarters: [first's 1st; last's 2nd; first's 3rd . last's 4th] (Seo et al. 2019)."""
+    import torch
+
+    quarter = spans.vectors.shape[1] // 4
+    left, right = (end[:, : 4 * quarter].unflatten(1, (4, quarter)) for end in (first(spans), last(spans)))
+    return torch.cat([left[:, 0], right[:, 1], (left[:, 2] * right[:, 3]).sum(1, keepdim=True)], dim=1)
+
+
+def sentence_mean(spans: Pieces) -> Tensor:
+    """What sentence-transformers computes. It is the same for all the spans of a sentence."""
+    assert spans.sentence_mean
+    return spans.sentence_mean()
 
 
 def cls_and_eos(spans: Pieces) -> Tensor:
@@ -78,18 +114,24 @@ class Part(NamedTuple):
     """A pooling function. Poolings that hold the same part share its vectors.
 
     Attributes:
-        widths: how many layer widths it gives.
+        widths: how many layer widths it gives, or a function from the layer's width to its own.
         key: what its results are stored under, which must change with its code. By default a hash of that.
     """
 
     pool: Callable[[Pieces], Tensor]
-    widths: int = 1
+    widths: int | Callable[[int], int] = 1
     key: str = ""
+
+    def dim(self, width: int) -> int:
+        """The width of its vectors on a layer of that width."""
+        return self.widths(width) if callable(self.widths) else self.widths * width
 
 
 MAX, AVG = Part(maximum, 1, "maximum"), Part(average, 1, "average")
 HEURISTIC, ENDS = Part(heuristic, 4, "heuristic"), Part(cls_and_eos, 2, "cls_and_eos")
+FIRST, LAST = Part(first, 1, "first"), Part(last, 1, "last")
 
+# The paper's six, which a sweep tries unless others are named.
 POOLS: dict[str, tuple[Part, ...]] = {
     "max": (MAX,),
     "avg": (AVG,),
@@ -98,3 +140,13 @@ POOLS: dict[str, tuple[Part, ...]] = {
     "max+heuristic": (MAX, HEURISTIC),
     "max+cls+eos": (MAX, ENDS),
 }
+# What `--pool extra` stands for (Toshniwal et al. 2020).
+EXTRA_POOLS: dict[str, tuple[Part, ...]] = {
+    "first": (FIRST,),
+    "last": (LAST,),
+    "endpoint": (FIRST, LAST),
+    "diff-sum": (Part(diff_sum, 2, "diff_sum"),),
+    "coherent": (Part(coherent, lambda width: 2 * (width // 4) + 1, "coherent"),),
+}
+SENTENCE_POOLS: dict[str, tuple[Part, ...]] = {"sentence": (Part(sentence_mean, 1, "sentence_mean"),)}
+ALL_POOLS = ChainMap(POOLS, EXTRA_POOLS, SENTENCE_POOLS)

@@ -20,7 +20,7 @@ from probing.cli.execution import add_execution_flags, execute
 from probing.cli.launch import launch
 from probing.cli.runtime_flags import add_runtime_flags
 from probing.cli.sweep_flags import whole_number
-from probing.methods.table import METHODS, PROBES, SETTINGS, TREES
+from probing.methods.table import METHODS, PROBES, SCALINGS, SETTINGS, TREES
 from probing.records.schema import PAPER_CLUSTERS, Record
 from probing.sweep.request import Request, tasks_for
 from probing.sweep.rows import Rows
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 _FLAGS_OF = {
     "probe": ("probe", "seeds"),
-    "cluster": ("setting", "split", "trees", "clusters", "binarize", "grid_on_test"),
+    "cluster": ("setting", "split", "trees", "clusters", "binarize", "scaling", "grid_on_test"),
 }
 
 
@@ -61,6 +61,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     cluster.add_argument("--clusters", "-k", type=whole_number(1, 1000), metavar="K", help="(default: 25)")
     cluster.add_argument("--binarize", choices=("right", "left"), help="of gold trees (default: right)")
+    cluster.add_argument("--scaling", choices=SCALINGS, help="unit: standardised, length one (default: none)")
 
     add_data_flags(parser)
     sweep_flags.add_model_flags(parser)
@@ -83,7 +84,13 @@ def prepare(args: argparse.Namespace) -> Iterator[tuple[Request, Sweep]]:
     """The one request that the flags describe."""
     registry, dataset = sweep_flags.registry_from(args), dataset_from(args)
     request = Request(
-        Rows(dataset.name, args.projection, args.clusters or PAPER_CLUSTERS, args.binarize or "right"),
+        Rows(
+            dataset.name,
+            args.projection,
+            args.clusters or PAPER_CLUSTERS,
+            args.binarize or "right",
+            args.scaling or "none",
+        ),
         sweep_flags.variants_from(args, registry),
         tasks_for(args.task, args.method, dataset.task),
         probes=args.probe or ["linear"],

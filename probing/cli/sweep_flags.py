@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from baselines.catalogue import AXES, DEFAULT_TRANSFORMER, SUBWORDS, Variant
-from baselines.pooling import POOLS
+from baselines.pooling import EXTRA_POOLS, POOLS
 from diora_model.shipped import CHECKPOINTS, DEFAULT
 from probing.cli.runtime_flags import runtime_from
 from probing.encoders.families import ALL, FAMILIES, controls
@@ -49,8 +49,8 @@ def add_variant_flags(parser: argparse.ArgumentParser) -> None:
             f"{', '.join(ALL)}, or all (the default); {', '.join(controls())}; or package.module:Class",
         ),
         ("subwords", ", ".join(SUBWORDS)),
-        ("pool", ", ".join(POOLS)),
-        ("layer", "BERT: 1 to 12, 1..4, 5..8, 9..12. ELMo: 0, 1, 2, all"),
+        ("pool", f"{', '.join(POOLS)}. Only if named: {', '.join(EXTRA_POOLS)}; extra; all"),
+        ("layer", "BERT: 1 to 12, 1..4, 5..8, 9..12. ELMo: 0, 1, 2, all. Only if named: 0, last, 50%%, mix"),
     ):
         group.add_argument(f"--{flag}", nargs="+", action="extend", metavar=flag.upper(), help=text)
 
@@ -60,7 +60,7 @@ def add_model_flags(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("models", "Each takes several values.")
     for flag, metavar, text in (
         ("--model", "NAME|DIR", f"transformers: hub names or folders (default: {DEFAULT_TRANSFORMER})"),
-        ("--elmo", "NAME|DIR", "official names or folders (default: the paper's)"),
+        ("--elmo", "NAME|DIR", "official names, folders or zips (default: the paper's)"),
         ("--diora", "NAME|FILE", f"checkpoints: {', '.join(CHECKPOINTS)}, or files (default: {DEFAULT})"),
         ("--diora-cb", "NAME|FILE", "the same, with a codebook"),
     ):
@@ -88,7 +88,7 @@ def registry_from(args: argparse.Namespace) -> Registry:
     return Registry(runtime_from(args), args.seed, {flag: getattr(args, flag, None) for flag in flags})
 
 
-def variants_from(args: argparse.Namespace, registry: Registry) -> list[Variant]:
+def variants_from(args: argparse.Namespace, registry: Registry, suite: bool = False) -> list[Variant]:
     """The variants that the variant flags select. `a,b` is read as `a b`."""
 
     def values(flag: str) -> list[str] | None:
@@ -97,7 +97,7 @@ def variants_from(args: argparse.Namespace, registry: Registry) -> list[Variant]
             [part.strip() for value in given for part in value.split(",") if part.strip()] or given
         )
 
-    return registry.select(values("encoder") or ["all"], **{axis: values(axis) for axis in AXES})
+    return registry.select(values("encoder") or ["all"], suite, **{axis: values(axis) for axis in AXES})
 
 
 def out_from(args: argparse.Namespace) -> Path:

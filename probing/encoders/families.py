@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 
 from baselines import families as baselines
-from baselines.catalogue import Variant
+from baselines.catalogue import Grid, Variant
 from baselines.encoder import PhraseEncoder
 from baselines.families import GENERAL_CONTROLS, Family, Weights
 from baselines.resources import Resources
 from diora_model.shipped import CHECKPOINTS, DEFAULT, shipped_name
+from probing.records.schema import Row
 
 SHIPPED = "shipped"
 ALL = ("bert", "elmo", "elmo-ci", "diora", "diora-cb", "diora-cb-scores")
@@ -63,6 +64,18 @@ def family_name(encoder: str, model: str = "") -> str:
 def is_control(encoder: str) -> bool:
     """Whether the family is there to be beaten."""
     return encoder in FAMILIES and FAMILIES[encoder].is_control
+
+
+def in_paper_grid(row: Row) -> bool:
+    """Whether a row's variant is one that its family sweeps by default, and its vectors are not rescaled."""
+    grid = FAMILIES[row.encoder].grid(0) if row.encoder in FAMILIES else Grid()
+    extra = {
+        (axis, value)
+        for axis, values in grid.extra.items()
+        for value in values
+        if value not in grid.swept[axis]
+    }
+    return row.scaling == "none" and not any(getattr(row, axis) == value for axis, value in extra)
 
 
 def controls() -> list[str]:

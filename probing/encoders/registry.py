@@ -61,20 +61,37 @@ class Registry:
             return Grid()
         return FAMILIES[encoder].grid_of(self._source(encoder, model), self._resources)
 
-    def select(self, encoders: Sequence[str] = ("all",), **wanted: Sequence[str] | None) -> list[Variant]:
+    def select(
+        self, encoders: Sequence[str] = ("all",), suite: bool = False, **wanted: Sequence[str] | None
+    ) -> list[Variant]:
         """The variants of those encoders that have the wanted `subwords`, `pool` and `layer`.
 
-        An encoder that is asked for by name must keep a variant with each model; under `all` it may drop out.
+        An encoder that is asked for by name must keep a variant with each model. Under `all` it may drop
+        out, and a value that some family sweeps selects only in the families that sweep it.
+
+        Args:
+            suite: sweep the suite's grid on the axes that are left out.
         """
         named = [self.name(encoder) for encoder in encoders]
         names = dict.fromkeys(name for one in named for name in (ALL if one == "all" else [one]))
         grids = {(name, model): self.grid(name, model) for name in names for model in self.models(name)}
         check_values(list(grids.values()), wanted, ", ".join(names))
+        usual = {
+            (axis, value) for grid in grids.values() for axis in grid.swept for value in grid.swept[axis]
+        }
         selected = []
         for (name, model), grid in grids.items():
-            selected += (own := grid.variants(name, model, wanted))
+            if name not in named and not suite:
+                extra = {
+                    axis: [v for v in values if (axis, v) not in usual] for axis, values in grid.extra.items()
+                }
+                grid = replace(grid, extra=extra)
+            axes = {
+                axis: wanted.get(axis) or (grid.suite.get(axis) if suite else None) for axis in grid.swept
+            }
+            selected += (own := grid.variants(name, model, axes))
             if name in named and not own:
-                check_values([grid], {axis: wanted.get(axis) for axis in grid.swept}, name)
+                check_values([grid], axes, name)
         return selected
 
     def controls(self, chosen: Sequence[Variant]) -> list[Variant]:

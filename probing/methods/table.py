@@ -18,6 +18,7 @@ from probing.tasks import TASKS, Metric, Task, task_named
 PROBES = {"linear": "Linear probe", "mlp": "MLP probe", "mdl": "Online codelength"}
 SETTINGS = ("full", "max10")
 TREES = ("gold", "induced")
+SCALINGS = ("none", "unit")
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,7 @@ def _clustering_title(where: Row) -> str:
         where.binarize not in ("", "right") and f"binarized to the {where.binarize}",
         where.assign == "argmax" and f"argmax of {where.clusters} codes",
         where.assign == "kmeans" and where.clusters != PAPER_CLUSTERS and f"k = {where.clusters}",
+        where.scaling == "unit" and "standardised vectors of unit length",
     ]
     return ", ".join(part for part in parts if part)
 
@@ -112,15 +114,26 @@ METHODS = {
             "assign": "kmeans",
         },
         task="categories",
-        axes=("setting", "trees", "split", "clusters", "binarize", "assign"),
+        axes=("setting", "trees", "split", "clusters", "binarize", "assign", "scaling"),
         scores=(
             *("f1_mean", "f1_std", "f1_max", "precision", "recall", "sentence_f1", "sentence_f1_max"),
-            *("one_to_one_f1", "v_measure", "ami", "train_fit_f1", "unlabelled_f1"),
+            *("one_to_one_f1", "v_measure", "ami", "train_fit_f1", "unlabelled_f1", "upper_bound_f1"),
         ),
         title=_clustering_title,
         column=lambda where, metric: "f1_mean",
-        bounds=lambda where: [replace(where, encoder=name, projection="none", assign="") for name in BOUNDS],
+        bounds=lambda where: [
+            replace(where, encoder=name, projection="none", assign="", scaling="none") for name in BOUNDS
+        ],
         chosen_on=_clustering_choice,
+    ),
+    "cosine": Method(
+        "probing.methods.cosine:CosineExperiment",
+        version=1,
+        sweep={},
+        task="similarity",
+        axes=("task",),
+        scores=("dev_pearson", "test_pearson", "test_spearman", "test_reversed_pearson"),
+        title=lambda where: f"Cosine for {_task_title(where)}",
     ),
 }
 

@@ -34,6 +34,7 @@ class Row:
         clusters: k, or the number of codes under `argmax`.
         binarize: `right` or `left`; "" for induced trees.
         assign: `kmeans` or `argmax`; "" for the bounds.
+        scaling: `none`, or `unit` for vectors that are standardised and then scaled to length one.
     """
 
     method: str
@@ -53,6 +54,7 @@ class Row:
     clusters: int = 0
     binarize: str = ""
     assign: str = ""
+    scaling: str = "none"
 
     @property
     def identity(self) -> dict[str, str | int]:
@@ -99,8 +101,8 @@ class ClusterDetails(TypedDict, total=False):
     Its `scores` are `f1_mean`, `f1_std`, `f1_max` (corpus F1 over the seeds), and the means over seeds of
     `precision`, `recall`, `sentence_f1` (with `sentence_f1_max`), `one_to_one_f1`, `v_measure`, `ami` and,
     on test, `train_fit_f1` (clusters fitted and named on train alone). `unlabelled_f1` is the
-    trees' own score, by the convention of the unsupervised-parsing literature. `inertia` is k-means'
-    objective. Bounds lack what needs clusters.
+    trees' own score, by the convention of the unsupervised-parsing literature. `upper_bound_f1` is the best
+    F1 that induced trees allow. `inertia` is k-means' objective. Bounds lack what needs clusters.
     """
 
     clusters: list[Cluster]  # largest first; on test and `max10` only
@@ -127,6 +129,8 @@ class Provenance(TypedDict, total=False):
     seed: int
     device: str
     precision: str
+    parameters: int  # of the encoder's model; in the suite only, as is the next
+    words_per_second: float
 
 
 @dataclass(frozen=True)

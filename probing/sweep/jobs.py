@@ -18,7 +18,7 @@ from probing.records.schema import BOUNDS, NOT_RUN, OK, Provenance, Record, Row
 from probing.sweep.provenance import run_provenance, stamped
 from probing.sweep.rows import projection_width, variant_of
 from probing.tasks import Task, task_named
-from probing.vectors.projection import Projected
+from probing.vectors.projection import Projected, Scaled
 from probing.vectors.spans import SpanSet
 
 _LONGEST_REASON = 300
@@ -41,7 +41,7 @@ class Jobs:
         self._context, self._registry = context, registry
         device = context.source.device.type
         self._shared = run_provenance(context.dataset, registry.runtime, device, registry.seed, command)
-        self._projections: dict[tuple[Variant, int], PhraseEncoder] = {}
+        self._encoders: dict[tuple[Variant, int | None, str], PhraseEncoder] = {}
 
     def of(self, row: Row) -> Job:
         """The row's job. It raises what loading its encoder or parser raises."""
@@ -66,14 +66,14 @@ class Jobs:
         return Job(row, key, encoder, parser)
 
     def encoder(self, row: Row) -> PhraseEncoder:
-        """The encoder that a row names, projected if it says so and is wider."""
-        variant, width = variant_of(row), projection_width(row)
-        encoder = self._load(variant)
-        if width is None or encoder.dim <= width:
-            return encoder
-        if (variant, width) not in self._projections:
-            self._projections[variant, width] = Projected(encoder, width, self._train, self._context.source)
-        return self._projections[variant, width]
+        """The encoder that a row names, projected if it says so and is wider, and then scaled."""
+        variant, width, source = variant_of(row), projection_width(row), self._context.source
+        if (key := (variant, width, row.scaling)) not in self._encoders:
+            encoder = self._load(variant)
+            if width is not None and encoder.dim > width:
+                encoder = Projected(encoder, width, self._train, source)
+            self._encoders[key] = encoder if row.scaling == "none" else Scaled(encoder, self._train, source)
+        return self._encoders[key]
 
     def finished(self, job: Job, outcome: Outcome) -> Record:
         """The record of a result."""
@@ -120,7 +120,7 @@ class Jobs:
 
     @cached_property
     def _train(self) -> SpanSet:
-        """The spans that projections are fitted on: those of the dataset's own task, never of test."""
+        """The spans that projections and scales are fitted on: those of the dataset's own task."""
         dataset = self._context.dataset
         examples = task_named(dataset.task).of(
             dataset, "train" if dataset.train else "dev", self._context.seed

@@ -43,12 +43,16 @@ class Rows:
     width: int | None = None
     clusters: int = PAPER_CLUSTERS
     binarize: str = "right"
+    scaling: str = "none"
 
     def of(self, variants: Sequence[Variant], method: str, **settings: Any) -> list[Row]:
         """Each variant under a method's settings, and then the bounds, which have no replicates."""
         where = Row(method, self.dataset, "", **{**METHODS[method].sweep, **settings})
         projection = NO_PROJECTION if self.width is None else f"pca-{self.width}"
-        rows = [replace(where, **variant_fields(variant), projection=projection) for variant in variants]
+        rows = [
+            replace(where, **variant_fields(variant), projection=projection, scaling=self.scaling)
+            for variant in variants
+        ]
         return rows + list(() if where.replicate else METHODS[method].bounds(where))
 
     def probes(

@@ -59,7 +59,9 @@ def batches(jobs: Sequence[Job], context: Context, give_up: Callable[[Job, Excep
     """The batches that do `jobs`. A job whose task does not apply to the data goes to `give_up`."""
     alike = defaultdict(list)
     for job in jobs:
-        settings = replace(job.row.setup, projection=NO_PROJECTION, replicate=job.row.replicate)
+        settings = replace(
+            job.row.setup, projection=NO_PROJECTION, scaling="none", replicate=job.row.replicate
+        )
         alike[settings, job.parser and job.parser.fingerprint].append(job)
     on_same_spans: dict[tuple[object, ...], list[Step]] = defaultdict(list)
     for (settings, parser), own in alike.items():

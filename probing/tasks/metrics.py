@@ -62,12 +62,10 @@ def _macro_f1(sums: np.ndarray) -> np.ndarray:
 
 def _pearson(sums: np.ndarray) -> np.ndarray:
     n, x, y, xx, yy, xy = np.moveaxis(sums, -1, 0)
+    across, down = (n * square - total**2 for total, square in ((x, xx), (y, yy)))
     # A constant's variance is rounding error, which must not pass for a signal.
-    spreads = [
-        np.where(n * square - one**2 > 1e-10 * n * square, n * square - one**2, 0)
-        for one, square in ((x, xx), (y, yy))
-    ]
-    return _percent(n * xy - x * y, np.sqrt(spreads[0] * spreads[1]))
+    varies = (across > 1e-13 * n * xx) & (down > 1e-13 * n * yy)
+    return _percent(n * xy - x * y, np.sqrt(np.where(varies, across * down, 0)))
 
 
 def f1_of(label: str) -> Metric:

@@ -20,6 +20,11 @@ from probing.vectors.spans import SpanSet
 _PAGE_BYTES = 1 << 25
 
 
+def usable(deviation: Tensor, mean: Tensor) -> Tensor:
+    """Deviations to divide by. A column that is constant but for rounding must not get unit variance."""
+    return deviation.masked_fill(deviation <= 1e-6 * mean.abs() + 1e-30, 1.0)
+
+
 class Matrix:
     """A float32 matrix that is read on `device`.
 
@@ -43,10 +48,7 @@ class Matrix:
 
     @property
     def deviation(self) -> Tensor:
-        deviation = (self._squares / self._seen).sqrt()
-        # A column that is constant but for rounding must not be blown up to unit variance.
-        constant = deviation <= 1e-6 * self._mean.abs() + 1e-30
-        return deviation.masked_fill(constant, 1.0).float().to(self.device)
+        return usable((self._squares / self._seen).sqrt(), self._mean).float().to(self.device)
 
     def add(self, rows: np.ndarray, vectors: Tensor) -> None:
         """Put `vectors` at `rows`, and count them into the mean and deviation (Chan et al.'s update)."""

@@ -1,4 +1,4 @@
-"""Any encoder, reduced by PCA to a given width."""
+"""Any encoder, reduced by PCA or rescaled, as its vectors on the training split say."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from torch import Tensor
 from baselines.encoder import PhraseEncoder, Sentences, Spans, Storage
 from baselines.runtime.files import digest
 from baselines.runtime.matmul import linear, matmul
+from probing.vectors.matrix import usable
 from probing.vectors.source import VectorSource
 from probing.vectors.spans import SpanSet
 
@@ -18,23 +19,35 @@ FITTED_SPANS = 8000
 _POWER_STEPS = 5
 
 
-class Projected(PhraseEncoder):
-    """The coordinates of `inner`'s vectors along their `width` principal axes.
+class _Fitted(PhraseEncoder):
+    """A function of `inner`'s vectors that is fitted on `train`, thinned evenly to `FITTED_SPANS`."""
 
-    Args:
-        train: the spans that the axes are fitted on, thinned evenly to at most `FITTED_SPANS`.
-    """
-
-    def __init__(self, inner: PhraseEncoder, width: int, train: SpanSet, source: VectorSource) -> None:
+    def __init__(self, inner: PhraseEncoder, train: SpanSet, source: VectorSource) -> None:
         self._inner, self._train, self._source = inner, train, source
-        self.dim = width
         self.about = inner.about
-        self.fingerprint = digest(
-            "pca", ALGORITHM_VERSION, inner.fingerprint, width, train.sentences, train.spans
-        )
 
     def storage(self) -> Storage | None:
         return self._inner.storage()
+
+    def _vectors(self, chunk: SpanSet, step: int = 1) -> Tensor:
+        return torch.cat(
+            [self._source.encode(block, chunk)[::step].clone() for block in self._inner.blocks()], 1
+        )
+
+    def _sample(self) -> Tensor:
+        step = -(-len(self._train) // FITTED_SPANS)
+        return torch.cat([self._vectors(chunk, step) for _, chunk in self._train.placed_chunks()])
+
+
+class Projected(_Fitted):
+    """The coordinates of `inner`'s vectors along their `width` principal axes."""
+
+    def __init__(self, inner: PhraseEncoder, width: int, train: SpanSet, source: VectorSource) -> None:
+        super().__init__(inner, train, source)
+        self.dim = width
+        self.fingerprint = digest(
+            "pca", ALGORITHM_VERSION, inner.fingerprint, width, train.sentences, train.spans
+        )
 
     def encode(self, sentences: Sentences, spans: Spans) -> Tensor:
         mean, axes = self._fit
@@ -45,14 +58,30 @@ class Projected(PhraseEncoder):
 
     @cached_property
     def _fit(self) -> tuple[Tensor, Tensor]:
-        step = -(-len(self._train) // FITTED_SPANS)
-        blocks = self._inner.blocks()
-        sample = torch.cat([
-            torch.cat([self._source.encode(block, chunk)[::step].clone() for block in blocks], 1)
-            for _, chunk in self._train.placed_chunks()
-        ])  # fmt: skip
-        mean = sample.mean(0)
+        mean = (sample := self._sample()).mean(0)
         return mean, principal_axes(sample.sub_(mean), self.dim)
+
+
+class Scaled(_Fitted):
+    """`inner`'s vectors, standardised in each dimension and then scaled to length one."""
+
+    cheap = True
+
+    def __init__(self, inner: PhraseEncoder, train: SpanSet, source: VectorSource) -> None:
+        super().__init__(inner, train, source)
+        self.dim = inner.dim
+        self.fingerprint = digest("unit", ALGORITHM_VERSION, inner.fingerprint, train.key)
+
+    def encode(self, sentences: Sentences, spans: Spans) -> Tensor:
+        mean, deviation = self._fit
+        return torch.nn.functional.normalize(
+            self._vectors(SpanSet(sentences, spans)).sub_(mean).div_(deviation)
+        )
+
+    @cached_property
+    def _fit(self) -> tuple[Tensor, Tensor]:
+        deviation, mean = torch.std_mean(self._sample(), 0, correction=0)
+        return mean, usable(deviation, mean)
 
 
 def principal_axes(centred: Tensor, width: int) -> Tensor:

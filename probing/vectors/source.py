@@ -7,12 +7,11 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import torch
-from filelock import FileLock
 from torch import Tensor
 
 from baselines.encoder import PhraseEncoder, Storage
 from baselines.runtime.devices import resolve_device
-from baselines.runtime.files import cache_root, digest
+from baselines.runtime.files import cache_lock, cache_root, digest
 from baselines.runtime.progress import progress
 from baselines.runtime.settings import Runtime
 from baselines.runtime.tensor_files import read_tensors, write_tensors
@@ -65,20 +64,20 @@ class VectorSource:
         if encoder.cheap:
             return checked_vectors(encoder, chunk.sentences, chunk.spans).to(self.device)
         path = self.path(encoder, chunk, "vectors")
-        path.parent.mkdir(parents=True, exist_ok=True)
         wanted = _located(chunk)
-        with FileLock(path.with_suffix(".lock")):
-            kept = read_tensors(path, ("spans", "vectors"))
-            spans = [tuple(span) for span in kept["spans"].tolist()] if kept else []
-            vectors = kept["vectors"] if kept else torch.empty(0, encoder.dim)
-            if missing := set(wanted).difference(spans):
-                new = sorted(missing | self._expected[chunk.text_key].difference(spans))
-                by_sentence: list[list[tuple[int, int]]] = [[] for _ in chunk.sentences]
-                for number, start, end in new:
-                    by_sentence[number].append((start, end))
-                vectors = torch.cat([vectors, checked_vectors(encoder, chunk.sentences, by_sentence).cpu()])
-                spans += new
-                write_tensors(path, {"spans": torch.tensor(spans, dtype=torch.int32), "vectors": vectors})
+        spans, vectors = _kept(path, encoder.dim)
+        if not set(wanted).issubset(spans):
+            with cache_lock(path.with_suffix(".lock")):
+                spans, vectors = _kept(path, encoder.dim)
+                if new := sorted(self._expected[chunk.text_key].union(wanted).difference(spans)):
+                    by_sentence: list[list[tuple[int, int]]] = [[] for _ in chunk.sentences]
+                    for number, start, end in new:
+                        by_sentence[number].append((start, end))
+                    vectors = torch.cat(
+                        [vectors, checked_vectors(encoder, chunk.sentences, by_sentence).cpu()]
+                    )
+                    spans += new
+                    write_tensors(path, {"spans": torch.tensor(spans, dtype=torch.int32), "vectors": vectors})
         row = {span: number for number, span in enumerate(spans)}
         return vectors.index_select(0, torch.tensor([row[span] for span in wanted])).to(self.device)
 
@@ -101,6 +100,12 @@ class VectorSource:
 def storages(encoders: Iterable[PhraseEncoder]) -> list[Storage]:
     """What the encoders keep on disk, each once."""
     return list({id(storage): storage for encoder in encoders if (storage := encoder.storage())}.values())
+
+
+def _kept(path: Path, dim: int) -> tuple[list[_Located], Tensor]:
+    if (kept := read_tensors(path, ("spans", "vectors"))) is None:
+        return [], torch.empty(0, dim)
+    return [tuple(span) for span in kept["spans"].tolist()], kept["vectors"]
 
 
 def _located(chunk: SpanSet) -> list[_Located]:

@@ -38,7 +38,7 @@ def test_other_spellings():
         ("brt", {}, "Did you mean bert"),
         ("bert", {"pool": "huristic"}, "Did you mean heuristic"),
         ("bert", {"layer": 13}, "1 to 12, 1..4, 5..8, 9..12"),
-        ("bert", {"layer": 0}, "no layer 0"),
+        ("bert", {"layer": "150%"}, "no layer 150%"),
         ("bert", {"layer": 7, "pool": "max"}, "needs subwords"),
         ("elmo", {"subwords": "mean"}, "no choice of subwords"),
     ],

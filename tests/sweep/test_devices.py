@@ -7,7 +7,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from baselines import load, variants
-from baselines.pooling import POOLS, Pieces
+from baselines.pooling import ALL_POOLS, Pieces
 from probing import evaluate
 from probing.methods.clustering.kernels import GramKernel, VectorKernel, gram_matrix
 from probing.methods.clustering.kmeans import kmeans
@@ -34,8 +34,8 @@ def data(device):
 
 def pooling(train):
     vectors, start = train.blocks[0].read(0, 200), train.labels
-    spans = Pieces(vectors, start, start * 9 + 1, lambda: vectors.repeat(1, 2))
-    return torch.cat([part.pool(spans) for parts in POOLS.values() for part in parts], 1)
+    spans = Pieces(vectors, start, start * 9 + 1, lambda: vectors.repeat(1, 2), lambda: vectors)
+    return torch.cat([part.pool(spans) for parts in ALL_POOLS.values() for part in parts], 1)
 
 
 def clusters(train, gram):

@@ -22,6 +22,11 @@ TWO_ROWS = ("--encoder", "bert", "--pool", "max+avg", "--layer", "3")
         (("--encoder", "bert", "--pool", "avg+max", "--layer", "7"), 2),
         (("--encoder", "bert", "diora", "--subwords", "mean", "--layer", "6,7", "1-4"), 19),
         (("--encoder", "bert", "--shard", "2/3"), 60),
+        (("--pool", "avg", "--layer", "1"), 6),  # ELMo has `avg` only where it is named.
+        (("--encoder", "elmo", "--pool", "avg", "first", "--layer", "last"), 2),
+        (("--encoder", "bert", "--pool", "extra", "--layer", "0", "50%", "6", "last"), 30),
+        (("--encoder", "bert", "--subwords", "mean", "--pool", "all", "--layer", "33%"), 11),
+        (("--encoder", "diora", "diora-cb", "--diora", "small", "distilled"), 3),
     ],
 )
 def test_list(command, args, count):

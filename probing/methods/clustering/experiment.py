@@ -163,9 +163,10 @@ class ClusterExperiment:
     @cached_property
     def _tree_scores(self) -> dict[str, float]:
         brackets, punctuation = self._brackets, self._context.dataset.punctuation
-        if not has_tags(brackets.sentences):
-            return {}
-        return {"unlabelled_f1": unlabelled_f1(brackets.sentences, brackets.spans.spans, punctuation)}
+        scores = {"upper_bound_f1": brackets.f1(brackets.innermost != NO_LABEL)} if self._parser else {}
+        if has_tags(brackets.sentences):
+            scores["unlabelled_f1"] = unlabelled_f1(brackets.sentences, brackets.spans.spans, punctuation)
+        return scores
 
     @cached_property
     def _gold_spans(self) -> list[SpanSet]:
