@@ -21,7 +21,7 @@ def add_data_flags(parser: argparse.ArgumentParser) -> None:
         nargs="+",
         action="extend",
         metavar="PATH",
-        help="trees, CoNLL columns or JSON Lines; or wsj-sample or conll2000 (default: wsj-sample)",
+        help="trees, CoNLL, JSON, a table of phrases or brat; or conll2000 (default: wsj-sample)",
     )
     for split, text in (
         ("train", "the training part, in place of --data"),
@@ -36,6 +36,12 @@ def add_data_flags(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--format", choices=FORMATS, help="what the files hold (default: from their content)")
     group.add_argument(
         "--columns", metavar="NAME=HEADER,...", help="a table's own headers, as in text=Sentence,label=Type"
+    )
+    group.add_argument(
+        "--label-names",
+        default=(),
+        metavar="NAME,...",
+        help="for labels that are numbers, as in O,B-PER,I-PER",
     )
     group.add_argument("--encoding", metavar="NAME", help="of files that are not UTF-8 or UTF-16")
     group.add_argument(

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import accumulate
 
 from probing.corpora.brackets import WRAPPERS
+from probing.corpora.coreference import mention_pairs
 from probing.corpora.delimited import Row
 from probing.corpora.escapes import unescape_word
 from probing.corpora.faults import MAX_WORDS, TOO_LONG, Malformed, Tally, shown
 from probing.corpora.layout import BIO_LABEL, NEW_DOCUMENT, PARSE_COLUMN, Layout, cells_of, is_heading
 from probing.corpora.options import ReadOptions
 from probing.corpora.trees import phrase_label
-from probing.corpora.types import LabelledSpan, Sentence
+from probing.corpora.types import LabelledPair, LabelledSpan, Sentence
 
 _BRACKETS = re.compile(r"((?:\([^\s()*]+)*)\*?(\)*)")
 _RANGE = re.compile(r"\d+[-.]\d+")
@@ -105,16 +107,23 @@ def _sentence(rows: list[Row], file: str, layout: Layout, options: ReadOptions) 
             wanted = layout.width or f"at least {layout.labels[0] + 1}"
             raise Malformed(file, start, f"a row has {len(cells)} columns, not {wanted}", number)
     words = [unescape_word(cells[layout.word]) for _, cells in rows]
+    pairs: tuple[LabelledPair, ...] = ()
     if layout.width is None:
         # OntoNotes writes the final stop of speech as `/.`.
         words = [word[1] if word in ("/.", "/?", "/-") else word for word in words]
-        spans = _bracket_spans(rows, file, layout.labels[0], options)
+        if layout.unparsed and layout.labels == (PARSE_COLUMN,):
+            spans, pairs = [], mention_pairs(rows, file)
+        else:
+            spans = _bracket_spans(rows, file, layout.labels[0], options)
+            # Beside a parse the last column may hold anything.
+            with suppress(Malformed):
+                pairs = mention_pairs(rows, file)
     else:
         spans = [span for column in layout.labels for span in _column_spans(rows, file, column)]
         spans.sort(key=lambda span: (span[0], -span[1]))
     tags = ["" if layout.tag is None else cells[layout.tag] for _, cells in rows]
     if all(words):
-        return Sentence(tuple(words), tuple(tags), tuple(spans))
+        return Sentence(tuple(words), tuple(tags), tuple(spans), pairs)
     # With a character a row, a blank is no word, and does not end a span.
     before = [0, *accumulate(map(bool, words))]
     return Sentence(

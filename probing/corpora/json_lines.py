@@ -3,18 +3,24 @@
 from __future__ import annotations
 
 import json
+import math
 import re
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 from probing.corpora.escapes import unescape_word
 from probing.corpora.faults import MAX_WORDS, TOO_LONG, Malformed, NotACorpus, Tally, shown
-from probing.corpora.types import LabelledSpan, Sentence
+from probing.corpora.types import LabelledPair, LabelledSpan, Sentence
 
 
-def to_json(sentence: Sentence, tags: bool = False) -> str:
-    """One line that `json_sentences` reads back."""
-    record = {"words": sentence.words, "spans": sentence.spans} | ({"tags": sentence.tags} if tags else {})
+def to_json(sentence: Sentence, tags: bool = False, task: str = "label") -> str:
+    """One line that `json_sentences` reads back, with the pairs or related phrases if `task` is on those."""
+    record: dict[str, Any] = {"words": sentence.words, "spans": sentence.spans} | (
+        {"tags": sentence.tags} if tags else {}
+    )
+    if task != "label":
+        record |= {"related": sentence.related} if task == "similarity" else {"pairs": sentence.pairs}
     line = json.dumps(record, ensure_ascii=False)
     # Many readers, `str.splitlines` among them, would end the line at these.
     return re.sub("[\x85\u2028\u2029]", lambda character: f"\\u{ord(character[0]):04x}", line)
@@ -66,13 +72,32 @@ def json_sentences(lines: Iterable[str], file: str, tally: Tally) -> Iterator[Se
             tally.reject(Malformed(file, number, cause))
             continue
         try:
-            sentence = (
-                _sentence(record["words"], record["spans"], record.get("tags")) if ours else _jiant(record)
-            )
+            sentence = _ours(record) if ours else _jiant(record)
         except ValueError as error:
             tally.reject(Malformed(file, number, str(error)))
         else:
             yield sentence
+
+
+def _ours(record: dict[str, Any]) -> Sentence:
+    sentence = _sentence(record["words"], record["spans"], record.get("tags"))
+    if sentence.spans:
+        return sentence
+    try:
+        pairs = tuple(_pair(a, b, label, len(sentence.words)) for a, b, label in record.get("pairs", ()))
+        related = tuple((tuple(words), float(score)) for words, score in record.get("related", ()))
+        if all(_are_strings(list(words)) and words and math.isfinite(score) for words, score in related):
+            return replace(sentence, pairs=pairs, related=related)
+    except (TypeError, OverflowError):
+        pass
+    raise ValueError('"pairs" must hold [[start, end], [start, end], label], and "related" [words, score]')
+
+
+def _pair(first: Any, second: Any, label: Any, length: int) -> LabelledPair:
+    if not (isinstance(first, list) and isinstance(second, list)):
+        raise ValueError("each span of a pair must be [start, end]")
+    a, b = (_span([*ends, label], length) for ends in (first, second))
+    return a[:2], b[:2], a[2]
 
 
 def _jiant(record: dict[str, Any]) -> Sentence:
@@ -81,15 +106,18 @@ def _jiant(record: dict[str, Any]) -> Sentence:
         isinstance(text, str) and isinstance(targets, list) and all(isinstance(t, dict) for t in targets)
     ):
         raise ValueError('"text" must be a string, and "targets" a list of objects')
-    spans = []
+    words = [unescape_word(word) for word in text.split()]
+    spans, pairs = [], []
     for target in sorted(targets, key=_height, reverse=True):
-        if target.get("span2") is not None:
-            raise ValueError('a target has a "span2": labels of pairs of spans cannot be probed here')
         ends, labels = target.get("span1"), target.get("label")
         if not isinstance(ends, list):
             raise ValueError('a target needs a "span1" of [start, end]')
-        spans += [[*ends, label] for label in (labels if isinstance(labels, list) else [labels])]
-    return _sentence([unescape_word(word) for word in text.split()], spans, None)
+        for label in labels if isinstance(labels, list) else [labels]:
+            if target.get("span2") is None:
+                spans.append([*ends, label])
+            else:
+                pairs.append(_pair(ends, target["span2"], label, len(words)))
+    return replace(_sentence(words, spans, None), pairs=tuple(pairs))
 
 
 def _height(target: dict[str, Any]) -> int:

@@ -32,6 +32,7 @@ class Layout:
         width: None for CoNLL-2012, where it varies by sentence.
         candidates: every column of BIO labels.
         empty_cells: whether two tabs in a row have an empty cell between them, or only align the columns.
+        unparsed: whether this is CoNLL-2012 with a blank for its parse, as LitBank is.
     """
 
     word: int
@@ -40,6 +41,7 @@ class Layout:
     width: int | None
     candidates: tuple[int, ...] = ()
     empty_cells: bool = False
+    unparsed: bool = False
 
 
 def cells_of(line: str, empty_cells: bool = False) -> list[str]:
@@ -67,12 +69,17 @@ def find_layout(lines: Sequence[str], file: str, options: ReadOptions) -> Layout
         row for row in rows if len(row) > PARSE_COLUMN and row[2].isdigit() and "*" in row[PARSE_COLUMN]
     ]
     if options.format == "conll2012" or (options.format != "bio" and 2 * len(parsed) > len(rows)):
-        return _conll_2012(parsed, file, options)
+        unparsed = not options.as_released and not any("(" in row[PARSE_COLUMN] for row in parsed)
+        return replace(_conll_2012(parsed, file, options), unparsed=unparsed)
     if _has_empty_cells(lines) and not options.as_released:
         rows = [cells_of(line, True) for line in islice(_filled(lines), _ROWS_SAMPLED)]
         layout = _bio(rows, file, options)
-        return layout and replace(layout, empty_cells=True)
-    return _bio(rows, file, options)
+        layout = layout and replace(layout, empty_cells=True)
+    else:
+        layout = _bio(rows, file, options)
+    if layout is None and options.format is None and not options.as_released and all(map(_is_unparsed, rows)):
+        return replace(_conll_2012(rows, file, options), unparsed=True)
+    return layout
 
 
 def with_levels(files: Sequence[tuple[Sequence[str], Layout]]) -> list[Layout]:
@@ -123,6 +130,12 @@ def _has_empty_cells(lines: Sequence[str]) -> bool:
         return False
     exact, aligned = (Counter(len(cells_of(line, e)) for line in _filled(lines)) for e in (True, False))
     return max(exact.values()) > max(aligned.values())
+
+
+def _is_unparsed(row: list[str]) -> bool:
+    return (
+        len(row) > PARSE_COLUMN and row[1].isdigit() and row[2].isdigit() and row[PARSE_COLUMN] in ("_", "-")
+    )
 
 
 def _conll_2012(parsed: list[list[str]], file: str, options: ReadOptions) -> Layout:

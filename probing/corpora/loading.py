@@ -5,8 +5,10 @@ from __future__ import annotations
 import logging
 import os
 import re
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from baselines.errors import UserError
@@ -19,10 +21,12 @@ from probing.corpora.options import FORMATS, ReadOptions
 from probing.corpora.plausibility import check_plausible
 from probing.corpora.reading import Document, read_documents
 from probing.corpora.sources import STANDARD_INPUT, Source, as_paths, described
-from probing.corpora.splits import given_split, sentences_of, split_documents
+from probing.corpora.splits import given_split, is_split, sentences_of, split_documents, split_similarity
 from probing.corpora.types import PENN_PUNCTUATION, SPLITS, Dataset, Sentence
 
 _PUNCTUATION_TAG = re.compile(r"\W+|PU|PUNC?T?|PONCT|HYPH|NFP|LET|interp|-[LR][RSC]B-|\$\*?[LR]RB\*?|\$PAR")
+_BY_USERS = ("table", "export", "brat")
+_MANY_DOCUMENTS = 10
 
 log = logging.getLogger(__name__)
 
@@ -51,8 +55,21 @@ def load_dataset(
         runtime: the cache folder, and whether NLTK's corpora may be downloaded.
         reading: fields of `ReadOptions`, such as `encoding` and `skip_bad`.
     """
-    corpus = read_corpus(data, (train, dev, test), ReadOptions(**reading), runtime or Runtime())
+    corpus = load_corpus(data, train=train, dev=dev, test=test, runtime=runtime, **reading)
     return corpus.dataset(name, punctuation, split_seed)
+
+
+def load_corpus(
+    data: Source | None = None,
+    *,
+    train: Source | None = None,
+    dev: Source | None = None,
+    test: Source | None = None,
+    runtime: Runtime | None = None,
+    **reading: Any,
+) -> Corpus:
+    """Read a corpus whole, without splitting it. The arguments are those of `load_dataset`."""
+    return read_corpus(data, (train, dev, test), ReadOptions(**reading), runtime or Runtime())
 
 
 @dataclass(frozen=True)
@@ -73,7 +90,7 @@ class Corpus:
     def documents(self) -> list[Document]:
         return [document for part in self.parts.values() for document in part]
 
-    @property
+    @cached_property
     def sentences(self) -> tuple[Sentence, ...]:
         return sentences_of(self.documents)
 
@@ -84,6 +101,25 @@ class Corpus:
     @property
     def is_treebank(self) -> bool:
         return self.format == "trees" or self.options.as_trees
+
+    @property
+    def shortest_span(self) -> int:
+        """The fewest words in a span that is evaluated."""
+        return 2 if self.is_treebank else 1
+
+    @property
+    def has_split(self) -> bool:
+        """Whether the user gave a split: by flags, by a column or by the files' names."""
+        return "data" not in self.parts or is_split(self.documents)
+
+    @cached_property
+    def task(self) -> str:
+        """The task that fits what the files hold. Labelled spans come first."""
+        if any(sentence.spans for sentence in self.sentences):
+            return "label"
+        if any(sentence.related for sentence in self.sentences):
+            return "similarity"
+        return {"conllu": "relations", "conll2012": "coreference"}.get(self.format, "pairs")
 
     def punctuation(self, given: Iterable[str] | None) -> frozenset[str]:
         """The given tags, which may be several to a string; or else those that look like punctuation's."""
@@ -99,7 +135,9 @@ class Corpus:
         """This corpus split, or a `UserError` if a split would have nothing to evaluate."""
         if name is not None and not name.strip():
             raise UserError("--name is empty")
-        if "data" in self.parts:
+        if self.task == "similarity":
+            split = split_similarity(self.parts)
+        elif "data" in self.parts:
             split = split_documents(self.documents, seed)
         else:
             split = given_split(
@@ -114,12 +152,13 @@ class Corpus:
             punctuation=self.punctuation(punctuation),
             split_method=split.method,
             skipped=self.skipped,
+            task=self.task,
         )
-        for part in SPLITS:
+        for part in ("dev", "test") if self.task == "similarity" else SPLITS:
             sentences = getattr(dataset, part)
-            if not any(sentence.phrases(dataset.shortest_span) for sentence in sentences):
+            if not any(map(self._has_examples, sentences)):
                 spans = "phrases of two or more words" if dataset.is_treebank else "labelled spans"
-                lacking = spans if sentences else "sentences"
+                lacking = "sentences" if not sentences else spans if self.task == "label" else "pairs"
                 raise UserError(
                     f"the {part} split of {self.stem} has no {lacking}. It was split {split.method}"
                 )
@@ -128,6 +167,13 @@ class Corpus:
             _warn_of_overlap(dataset)
         return dataset
 
+    def _has_examples(self, sentence: Sentence) -> bool:
+        return bool(
+            sentence.phrases(self.shortest_span)
+            if self.task == "label"
+            else sentence.pairs or sentence.related
+        )
+
     def _name(self, seed: int, own_punctuation: bool) -> str:
         """Another reading of the same files is another dataset, whose rows must not replace the first's."""
         suffixes = {
@@ -135,6 +181,7 @@ class Corpus:
             "-no-lemmas": self.options.split_lemmas,
             f"-column{self.options.label_column}": self.options.label_column is not None,
             f"-words{self.options.word_column}": self.options.word_column is not None,
+            f"-columns{digest(self.options.headers)[:4]}": self.options.headers and self.format in _BY_USERS,
             "-trees": self.options.as_trees and self.format != "trees",
             "-punctuation": own_punctuation,
             f"-split{seed}": seed != 0,
@@ -171,12 +218,41 @@ def read_corpus(
     if piped:
         # A pipe has no name, so its content has to tell it from the next one.
         stem += "-" + digest([(s.words, s.spans) for s in sentences_of(parts[piped[0]])])[:6]
-    corpus = Corpus(parts, stem, options, dict(tally.skipped))
+    corpus = Corpus(_with_groups(parts), stem, options, dict(tally.skipped))
     _check_format(corpus)
     read = described([path for source in sources.values() for path in as_paths(source)][:3])
     guessed = corpus.format == "bio" and options.word_column is None
     check_plausible(corpus.sentences, tally.leaves_dropped, read, guessed)
+    _warn_of_labels(corpus)
     return corpus
+
+
+def _with_groups(parts: dict[str, list[Document]]) -> dict[str, list[Document]]:
+    """Marks each sentence with the user's group, or its document if there are enough to make folds."""
+    many = sum(bool(d.sentences) for documents in parts.values() for d in documents) >= _MANY_DOCUMENTS
+
+    def marked(document: Document, name: str) -> Document:
+        group = document.group or (name if many and len(document.sentences) > 1 else "")
+        return document.in_group(group) if group else document
+
+    return {
+        part: [marked(document, f"{part} document {index}") for index, document in enumerate(documents)]
+        for part, documents in parts.items()
+    }
+
+
+def _warn_of_labels(corpus: Corpus) -> None:
+    if corpus.format == "json" and corpus.task == "label" and any(s.pairs for s in corpus.sentences):
+        log.warning("there are both single spans and pairs. The pairs are used only with --task pairs")
+    if corpus.format in _BY_USERS:
+        spellings = defaultdict(set)
+        for label in {span[2] for sentence in corpus.sentences for span in sentence.spans}:
+            spellings[label.casefold()].add(label)
+        if alike := sorted(" and ".join(sorted(labels)) for labels in spellings.values() if len(labels) > 1):
+            log.warning("labels that differ only in case are kept apart: %s", "; ".join(alike))
+    sides = {(document.group, document.split) for document in corpus.documents if document.group}
+    if divided := [group for group, count in Counter(group for group, _ in sides).items() if count > 1]:
+        log.warning("the split column divides a group: %s", shown(min(divided)))
 
 
 def _check_format(corpus: Corpus) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from baselines.errors import UserError, unknown_name
@@ -12,7 +12,11 @@ FORMATS = {
     "trees": "bracketed trees",
     "bio": "BIO columns",
     "conll2012": "CoNLL-2012 columns",
+    "conllu": "CoNLL-U",
     "json": "JSON Lines",
+    "table": "a table of phrases",
+    "export": "an annotation tool's export",
+    "brat": "brat",
 }
 
 
@@ -30,6 +34,7 @@ class ReadOptions:
         format: one of `FORMATS`. By default each file's content tells.
         word_column: the column of a CoNLL file that holds the words, from 1.
         columns: a table's headers for our names, as `{"text": "Sentence"}` or `"text=Sentence"`.
+        label_names: the names of labels that are numbers, in order, as a list or between commas.
         as_released: read as version 0.1 did, mistakes included, so that its training runs can resume.
     """
 
@@ -42,6 +47,7 @@ class ReadOptions:
     format: str | None = None
     word_column: int | None = None
     columns: str | Mapping[str, str] | None = None
+    label_names: str | Sequence[str] = ()
     as_released: bool = False
 
     def __post_init__(self) -> None:
@@ -49,6 +55,12 @@ class ReadOptions:
             raise unknown_name("format", str(self.format), FORMATS)
         if self.word_column is not None and self.word_column < 1:
             raise UserError("--word-column counts from 1")
+
+    @property
+    def tag_names(self) -> list[str]:
+        """`label_names` as a list."""
+        given = [self.label_names] if isinstance(self.label_names, str) else self.label_names
+        return [name.strip() for names in given for name in names.split(",") if name.strip()]
 
     @property
     def headers(self) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""Tells each file's format from its content, and reads a source into documents."""
+"""Reads the files of a source into documents, leaving out those that are no part of the corpus."""
 
 from __future__ import annotations
 
@@ -13,42 +13,40 @@ from typing import Any
 
 from baselines.errors import UserError
 from baselines.runtime.progress import progress
-from probing.corpora.brackets import RawTree, parse_brackets, start_of_content
-from probing.corpora.columns import column_documents
+from probing.corpora.brackets import RawTree, parse_brackets
+from probing.corpora.brat import paired_texts
 from probing.corpora.decoding import NotText
 from probing.corpora.faults import Malformed, NotACorpus, Tally, Unrelated
-from probing.corpora.json_lines import is_unrelated, json_sentences
-from probing.corpora.layout import Layout, find_layout, with_levels
-from probing.corpora.options import ReadOptions
+from probing.corpora.formats import Found, holds_trees, identify, not_a_corpus, read_parts
+from probing.corpora.layout import with_levels
+from probing.corpora.options import FORMATS, ReadOptions
 from probing.corpora.sources import Source, TextFile, described, text_files
 from probing.corpora.trees import tree_sentences
 from probing.corpora.types import SPLITS, Sentence
 
 WSJ_FILE = re.compile(r"wsj_(\d\d)(\d\d)\.(mrg|parse)", re.I)
 
-_NESTED_BRACKETS = re.compile(r"^[^\S\n]*\(\s*([^\s()]+\s*)?\(", re.M)
-_BIO_ROW = re.compile(r"[^)]*\s(O|[BISU]-[^\s()]+)\s*$", re.M)
-
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Document:
-    """Sentences that a split keeps together: a file, or a marked part of one."""
+    """Sentences that a split keeps together: a file, a marked part of one, or one text of a table.
+
+    Attributes:
+        format: one of `FORMATS`.
+        split, group: from the user's columns of those names.
+    """
 
     file: TextFile
     format: str
     sentences: tuple[Sentence, ...]
+    split: str = ""
+    group: str = ""
 
-
-@dataclass(frozen=True)
-class _Found:
-    """A file whose format is known."""
-
-    file: TextFile
-    format: str
-    lines: list[str]
-    layout: Layout | None = None
+    def in_group(self, group: str) -> Document:
+        """This document with `group` on each of its sentences."""
+        return replace(self, sentences=tuple(replace(sentence, group=group) for sentence in self.sentences))
 
 
 def read_documents(source: Source, options: ReadOptions, tally: Tally) -> list[Document]:
@@ -64,17 +62,32 @@ def read_documents(source: Source, options: ReadOptions, tally: Tally) -> list[D
                 raise
             strangers.append((file, error))
 
-    files = []
-    for file in corpus_files(source, options.encoding):
-        with setting_aside(file):
-            files.append(_identify(file, options))
+    listed = corpus_files(source, options.encoding)
+    brat = paired_texts(listed) if options.format in (None, "brat") else {}
+    files = [Found(file, "brat", list(file.lines()), text_file=text) for file, text in brat.items()]
+    paired = {file.name for pair in brat.items() for file in pair}
+    for file in listed:
+        if file.name not in paired and not (brat and file.name.endswith(".conf")):
+            with setting_aside(file):
+                files.append(identify(file, options))
     if options.label_column is None:
         levels = iter(with_levels([(found.lines, found.layout) for found in files if found.layout]))
         files = [replace(found, layout=next(levels)) if found.layout else found for found in files]
-    documents = []
-    for found in progress(files, label="reading", unit="file"):
+    documents: list[Document] = []
+    has_primary = False
+    for found in progress(sorted(files, key=lambda found: found.is_secondary), label="reading", unit="file"):
         with setting_aside(found.file):
-            documents += _with_words(_read(found, options, tally), found.file, tally)
+            if (
+                has_primary
+                and found.is_secondary
+                and found.format != documents[0].format
+                and not found.file.named
+            ):
+                raise Unrelated(f"{found.file.name} holds {FORMATS[found.format]}. Choose it with --format")
+            documents += (own := _documents(found, options, tally))
+            has_primary |= not found.is_secondary and any(document.sentences for document in own)
+    position = {file.name: index for index, file in enumerate(listed)}
+    documents.sort(key=lambda document: position.get(document.file.name, 0))
     if not any(document.sentences for document in documents):
         tally.warn()
         raise strangers[0][1] if strangers else UserError(f"{described(source)} holds no sentences")
@@ -82,11 +95,15 @@ def read_documents(source: Source, options: ReadOptions, tally: Tally) -> list[D
     return documents
 
 
-def _with_words(documents: list[Document], file: TextFile, tally: Tally) -> list[Document]:
-    if wordless := sum(not sentence.words for document in documents for sentence in document.sentences):
+def _documents(found: Found, options: ReadOptions, tally: Tally) -> list[Document]:
+    parts = read_parts(found, options, tally)
+    if wordless := sum(not sentence.words for part in parts for sentence in part.sentences):
         tally.skipped["no words"] += wordless
-        tally.doubt("skipped for having no words", f"{wordless:,} in {file.name}")
-    return [replace(d, sentences=tuple(s for s in d.sentences if s.words)) for d in documents]
+        tally.doubt("skipped for having no words", f"{wordless:,} in {found.file.name}")
+    return [
+        Document(found.file, found.format, tuple(s for s in sentences if s.words), split, group)
+        for sentences, split, group in parts
+    ]
 
 
 def _leave_out(strangers: list[tuple[TextFile, UserError]], documents: list[Document], tally: Tally) -> None:
@@ -146,60 +163,6 @@ def corpus_files(source: Source, encoding: str | None) -> list[TextFile]:
 
 def _tree_text(file: TextFile) -> str:
     text = "\n".join(file.lines())
-    if not _holds_trees(text):
-        raise _not_a_corpus(text, file.name, "it has no bracketed trees")
+    if not holds_trees(text):
+        raise not_a_corpus(text, file.name, "it has no bracketed trees")
     return text
-
-
-def _holds_trees(text: str) -> bool:
-    start = start_of_content(text)
-    return text[start : start + 1] in ("(", "") or bool(_NESTED_BRACKETS.search(text, 0, 1 << 16))
-
-
-def _identify(file: TextFile, options: ReadOptions) -> _Found:
-    lines = list(file.lines())
-    text = "\n".join(lines)
-    start = start_of_content(text)
-
-    def may_be(*formats: str) -> bool:
-        return options.format in (None, *formats)
-
-    if text.startswith(("{", "["), start) and is_unrelated(text):
-        raise Unrelated(f"{file.name}, line 1: not a corpus of spans: this JSON has no words, tokens or text")
-    if may_be("json") and re.compile(r'\{\s*"').match(text, start):
-        return _Found(file, "json", lines)
-    # A column file may open with a bracket too, but its label follows before any bracket closes.
-    opens_tree = _NESTED_BRACKETS.match(opening := text[start : start + 200]) and not _BIO_ROW.match(opening)
-    in_columns = options.format in ("bio", "conll2012") or may_be() and not opens_tree
-    if in_columns and (layout := find_layout(lines, file.name, options)):
-        return _Found(file, "bio" if layout.width else "conll2012", lines, layout)
-    if may_be("trees") and _holds_trees(text):
-        return _Found(file, "trees", lines)
-    if options.format:
-        raise NotACorpus(f"{file.name}, line 1: the file does not fit --format {options.format}")
-    raise _not_a_corpus(text, file.name, "it has no bracketed trees, CoNLL labels or JSON Lines")
-
-
-def _read(found: _Found, options: ReadOptions, tally: Tally) -> list[Document]:
-    name = found.file.name
-    if found.layout:
-        parts = column_documents(found.lines, name, found.layout, options, tally)
-    elif found.format == "json":
-        parts = [list(json_sentences(found.lines, name, tally))]
-    else:
-        parts = [list(tree_sentences("\n".join(found.lines), name, options, tally))]
-    return [Document(found.file, found.format, tuple(part)) for part in parts]
-
-
-def _not_a_corpus(text: str, file: str, otherwise: str) -> NotACorpus:
-    start = start_of_content(text)
-    known = {
-        r"1(-\d+)?(\t[^\t\n]*){9}$": "it is CoNLL-U, which has dependencies and no phrases",
-        r'\[\s*\{\s*"': "it is one JSON array, where JSON Lines has one object a line",
-        r"[^\n()]{1,40}[\t ,]\"?\(\s*([^\s()]+\s*)?\(": "each tree has other text before it on its line",
-        r'.*[,;"][BI]-\w+"?$|.*[,;]"?O"?$': "it is a CSV. CoNLL columns have tabs or spaces, and no quotes",
-        r"version https://git-lfs": "it is a Git LFS pointer. Fetch the file with `git lfs pull`",
-    }
-    cause = next((why for sign, why in known.items() if re.compile(sign, re.M).match(text, start)), otherwise)
-    line = text.count("\n", 0, start) + 1
-    return NotACorpus(f"{file}, line {line}: not a treebank: {cause}")

@@ -25,7 +25,7 @@ _PACKED = re.compile(r"\.(gz|bz2|xz|zip)$", re.I)
 _ZIP_MAGIC = (b"PK\x03\x04", b"PK\x05\x06")
 _NOTES = re.compile(r"(README|LICEN[CS]E|COPYING|CHANGELOG|CITATION)([-_.].*)?", re.I)
 _CLUTTER = re.compile(
-    r"\..*|__MACOSX|__pycache__|Icon\r?|Thumbs\.db|desktop\.ini|#.*#|.*~|.*\.(bak|orig|md|pdf|log)|"
+    r"\..*|__MACOSX|__pycache__|Icon\r?|Thumbs\.db|desktop\.ini|#.*#|.*~|~\$.*|.*\.(bak|orig|md|pdf|log)|"
     + _NOTES.pattern,
     re.I | re.S,
 )

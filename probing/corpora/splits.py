@@ -5,19 +5,15 @@ from __future__ import annotations
 import logging
 import random
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from baselines.errors import UserError
 from probing.corpora.reading import WSJ_FILE, Document
-from probing.corpora.types import SPLITS, Sentence
+from probing.corpora.types import SPLIT_WORDS, SPLITS, Sentence
 
-_SPLIT_WORDS = {
-    **dict.fromkeys(("train", "training", "trn"), "train"),
-    **dict.fromkeys(("dev", "devel", "development", "val", "valid", "validation", "testa"), "dev"),
-    **dict.fromkeys(("test", "testing", "tst", "testb"), "test"),
-}
-SPLIT_WORD = re.compile(rf"(?<![^\W\d_])({'|'.join(_SPLIT_WORDS)})(?:set)?(?![^\W\d_])", re.I)
+SPLIT_WORD = re.compile(rf"(?<![^\W\d_])({'|'.join(SPLIT_WORDS)})(?:set)?(?![^\W\d_])", re.I)
 # The names that parsing papers give the Penn Treebank's three parts.
 _SECTION_FILES = {"02-21": "train", "22": "dev", "23": "test"}
 _WSJ_SPLITS = {
@@ -42,11 +38,44 @@ class Split:
 
 
 def split_documents(documents: Sequence[Document], seed: int) -> Split:
-    """The split that the files' names call for, or else a seeded one."""
-    if split := _by_wsj_number(documents) or _by_name(documents, seed):
+    """The split that a column or the files' names call for, or else a seeded one."""
+    if split := _by_column(documents, seed) or _by_wsj_number(documents) or _by_name(documents, seed):
         return split
     (train, dev, test), unit = _hold_out(documents, 2, seed)
     return Split(train, dev, test, f"at random by {unit}, a tenth each for dev and test (seed {seed})", True)
+
+
+def is_split(documents: Sequence[Document]) -> bool:
+    """Whether a column or the files' names divide the documents."""
+    by_number = all(WSJ_FILE.fullmatch(document.file.basename) for document in documents)
+    if by_number and _by_wsj_number(documents):
+        return True
+    names = set(_names(documents))
+    return len({document.split for document in documents}) > 1 or (
+        "train" in names and len(names - {None}) > 1
+    )
+
+
+def split_similarity(parts: Mapping[str, Sequence[Document]]) -> Split:
+    """Dev and test, from named parts or one called `data`. Nothing is trained, so train joins dev."""
+    named = [
+        (replace(document, sentences=(sentence,)), part if part in SPLITS else document.split or name)
+        for part, own in parts.items()
+        for document, name in zip(own, _names(own), strict=True)
+        for sentence in document.sentences
+    ]
+    documents, names = zip(*named, strict=True)
+    if "test" in names and {"train", "dev"} & set(names):
+        method, in_dev = "as given, with any train in dev", [name != "test" for name in names]
+    else:
+        keys = [document.group or " ".join(document.sentences[0].words) for document in documents]
+        fifth = set(sorted(set(keys))[::5])
+        unit = "group" if any(document.group for document in documents) else "first phrase"
+        method, in_dev = f"every fifth {unit} in sorted order is dev", [key in fifth for key in keys]
+    dev, test = (
+        [d for d, own in zip(documents, in_dev, strict=True) if own == side] for side in (True, False)
+    )
+    return Split((), sentences_of(dev), sentences_of(test), method)
 
 
 def given_split(
@@ -65,6 +94,17 @@ def sentences_of(documents: Sequence[Document]) -> tuple[Sentence, ...]:
     return tuple(sentence for document in documents for sentence in document.sentences)
 
 
+def _by_column(documents: Sequence[Document], seed: int) -> Split | None:
+    if len({document.split for document in documents}) < 2:
+        return None
+    if unsplit := [document for document in documents if not document.split]:
+        raise UserError(f"{unsplit[0].file.name} has no split column, though other files have")
+    train, dev, test = ([document for document in documents if document.split == split] for split in SPLITS)
+    if not (train and test):
+        raise UserError(f"the split column of {documents[0].file.name} needs rows for both train and test")
+    return given_split(train, dev or None, test, "by the split column", seed)
+
+
 def _by_wsj_number(documents: Sequence[Document]) -> Split | None:
     names = [WSJ_FILE.fullmatch(document.file.basename) for document in documents]
     numbers = [int(name[1] + name[2]) for name in names if name]
@@ -80,11 +120,16 @@ def _by_wsj_number(documents: Sequence[Document]) -> Split | None:
     return None
 
 
+def _names(documents: Sequence[Document]) -> list[str | None]:
+    files = {document.file.parts: document.file.basename for document in documents}
+    names = {parts: _SECTION_FILES.get(name.partition(".")[0]) for parts, name in files.items()}
+    if not set(names.values()) >= set(SPLITS):
+        names = {parts: split_named(parts) for parts in files}
+    return [names[document.file.parts] for document in documents]
+
+
 def _by_name(documents: Sequence[Document], seed: int) -> Split | None:
-    names = [split_named(document.file.parts) for document in documents]
-    sections = [_SECTION_FILES.get(document.file.basename.partition(".")[0]) for document in documents]
-    if set(sections) >= set(SPLITS):
-        names = sections
+    names = _names(documents)
     parts = {
         split: [d for d, name in zip(documents, names, strict=True) if name == split] for split in SPLITS
     }
@@ -104,7 +149,7 @@ def _by_name(documents: Sequence[Document], seed: int) -> Split | None:
 def split_named(path: Sequence[str]) -> str | None:
     """The split that a file is named for, or failing that its nearest folder."""
     for step in reversed(path):
-        if len(found := {_SPLIT_WORDS.get(word.casefold()) for word in SPLIT_WORD.findall(step)}) == 1:
+        if len(found := {SPLIT_WORDS.get(word.casefold()) for word in SPLIT_WORD.findall(step)}) == 1:
             return found.pop()
     return None
 
@@ -116,21 +161,23 @@ def _listed(documents: Sequence[Document]) -> str:
 
 def _hold_out(documents: Sequence[Document], parts: int, seed: int) -> tuple[list[tuple[Sentence, ...]], str]:
     """What is left and `parts` tenths, each in the corpus's order, and the unit that was drawn."""
-    units = [document.sentences for document in documents if document.sentences]
-    unit = "document"
-    if len(units) < _FEWEST_DOCUMENTS:
-        units, unit = [(sentence,) for sentence in sentences_of(documents)], "sentence"
+    documents = [document for document in documents if document.sentences] or documents
+    # Each sentence's unit: the user's group, or else its document.
+    keys: list[str | int] = [d.group or index for index, d in enumerate(documents) for _ in d.sentences]
+    unit = "group" if any(document.group for document in documents) else "document"
+    if unit == "document" and len(documents) < _FEWEST_DOCUMENTS:
+        keys, unit = list(range(len(keys))), "sentence"
+    sizes = Counter(keys)
+    units = list(sizes)
     if len(units) <= parts:
-        raise UserError(f"{documents[0].file.name} has too few sentences to split: {len(units)}")
+        raise UserError(f"{documents[0].file.name} has too few {unit}s to split: {len(units)}")
     # Of Python's generator, only random() is promised to stay the same between versions.
     generator = random.Random(seed)
     order = sorted(range(len(units)), key=lambda _: generator.random())
-    if unit == "document":
+    if unit != "sentence":
         # Holding out the longest of a few documents could leave little to train on.
-        order.remove(max(order, key=lambda index: len(units[index])))
+        order.remove(max(order, key=lambda index: sizes[units[index]]))
     size = max(1, round(len(units) * _HELD_OUT_SHARE))
-    part_of = {index: 1 + rank // size for rank, index in enumerate(order[: parts * size])}
-    return [
-        tuple(s for index, sentences in enumerate(units) if part_of.get(index, 0) == part for s in sentences)
-        for part in range(parts + 1)
-    ], unit
+    part_of = {units[index]: 1 + rank // size for rank, index in enumerate(order[: parts * size])}
+    placed = list(zip(sentences_of(documents), keys, strict=True))
+    return [tuple(s for s, key in placed if part_of.get(key, 0) == part) for part in range(parts + 1)], unit

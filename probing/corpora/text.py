@@ -16,6 +16,7 @@ from probing.corpora.brackets import RawTree, parse_brackets
 from probing.corpora.columns import column_documents
 from probing.corpora.decoding import NotText
 from probing.corpora.delimited import header_cells, tab_rows
+from probing.corpora.dependencies import FIRST_ROW, conllu_documents
 from probing.corpora.escapes import unescape_word
 from probing.corpora.faults import Malformed, Tally, Unrelated
 from probing.corpora.json_lines import is_content, is_unrelated, json_records
@@ -148,6 +149,9 @@ class _Reader:
         elif layout := find_layout(head, file.name, self.options):
             for document in column_documents(list(lines), file.name, layout, self.options, self.tally):
                 yield from (list(sentence.words) for sentence in document)
+        elif FIRST_ROW.match(first) and not self.options.as_released:
+            for document in conllu_documents(list(lines), file.name, self.tally):
+                yield from (list(sentence.words) for sentence in document)
         else:
             yield from self._of_prose(head, lines, file)
 
@@ -173,7 +177,8 @@ class _Reader:
         # Each premise comes three times or more in a row.
         previous: list[tuple[str, str]] = []
         for number, record in records:
-            words = record.get("words")
+            tagged = "ner_tags" in record and not self.options.as_released
+            words = record.get("words", record.get("tokens") if tagged else None)
             if isinstance(words, list) and all(isinstance(word, str) for word in words):
                 yield words
                 continue

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
 
 from baselines.runtime.files import digest
 
@@ -13,6 +14,11 @@ LabelledSpan = tuple[int, int, str]
 LabelledPair = tuple[Span, Span, str]
 
 SPLITS = ("train", "dev", "test")
+SPLIT_WORDS = {
+    **dict.fromkeys(("train", "training", "trn"), "train"),
+    **dict.fromkeys(("dev", "devel", "development", "val", "valid", "validation", "testa"), "dev"),
+    **dict.fromkeys(("test", "testing", "tst", "testb"), "test"),
+}
 PENN_PUNCTUATION = frozenset({",", ".", ":", "``", "''", "-LRB-", "-RRB-", "$", "#"})
 
 
@@ -29,6 +35,7 @@ class Sentence:
         related: in similarity data a sentence is one distinct first term, and these are the words of
             its second terms, each with its score.
         group: what must stay on one side of a split: a document, a book or the user's `group`.
+        text, offsets: where the file had raw text, that text and each word's characters in it.
     """
 
     words: tuple[str, ...]
@@ -36,7 +43,16 @@ class Sentence:
     spans: tuple[LabelledSpan, ...]
     pairs: tuple[LabelledPair, ...] = ()
     related: tuple[tuple[tuple[str, ...], float], ...] = ()
-    group: str = ""
+    group: str = field(default="", compare=False)
+    text: str = field(default="", compare=False, repr=False)
+    offsets: tuple[Span, ...] = field(default=(), compare=False, repr=False)
+
+    def quote(self, span: Span | None = None) -> str:
+        """The sentence, or a span of its words, as the file wrote it."""
+        start, end = span or (0, len(self.words))
+        if not self.offsets:
+            return " ".join(self.words[start:end])
+        return self.text[self.offsets[start][0] : self.offsets[end - 1][1]]
 
     def phrases(self, shortest: int = 2) -> list[LabelledSpan]:
         """The distinct labelled spans of at least `shortest` words, in order."""
@@ -50,6 +66,7 @@ class Sentence:
             before.append(before[-1] + (tag not in tags))
         return replace(
             self,
+            offsets=self.offsets and tuple(self.offsets[index] for index in kept),
             words=tuple(self.words[index] for index in kept),
             tags=tuple(self.tags[index] for index in kept),
             spans=tuple((before[i], before[j], label) for i, j, label in self.spans if before[i] < before[j]),
@@ -59,6 +76,14 @@ class Sentence:
                 if before[i] < before[j] and before[k] < before[m]
             ),
         )
+
+
+class Part(NamedTuple):
+    """One document as a reader gives it, with the user's own split and group if it has them."""
+
+    sentences: Sequence[Sentence]
+    split: str = ""
+    group: str = ""
 
 
 @dataclass(frozen=True)
@@ -93,16 +118,23 @@ class Dataset:
 
     @cached_property
     def fingerprint(self) -> str:
-        """A hash of the content, whatever the files were called or how they were laid out."""
+        """A hash of the content, whatever the files were called or how they were laid out.
+
+        Pairs that only accompany labelled spans, as CoNLL-2012's coreference does its parses, are left out,
+        so that stored results on those spans stay valid. Tasks on pairs use `fingerprint_with_pairs`.
+        """
+        accompany = self.task == "label" and any(sentence.spans for sentence in self.train)
+        return self._digest() if accompany else self.fingerprint_with_pairs
+
+    @cached_property
+    def fingerprint_with_pairs(self) -> str:
+        """`fingerprint`, always covering the pairs. The two are equal where there are none."""
+        paired = [(s.pairs, s.related) for s in (*self.train, *self.dev, *self.test)]
+        return self._digest(paired) if any(map(any, paired)) else self._digest()
+
+    def _digest(self, *more: object) -> str:
         splits = [[(s.words, s.tags, s.spans) for s in getattr(self, split)] for split in SPLITS]
-        sentences = (*self.train, *self.dev, *self.test)
-        # Pairs count only where there are some, so that stored results for plain spans stay valid.
-        paired = (
-            [[(s.pairs, s.related) for s in sentences]]
-            if any(s.pairs or s.related for s in sentences)
-            else []
-        )
-        return digest(splits, self.is_treebank, sorted(self.punctuation), *paired)
+        return digest(splits, self.is_treebank, sorted(self.punctuation), *more)
 
 
 def letters(words: Iterable[str]) -> str:

@@ -13,6 +13,7 @@ from filelock import FileLock, Timeout
 
 from probing.corpora.nli import NLI_URLS
 from probing.corpora.nltk_data import CORPORA
+from probing.corpora.suite import SOURCES, cached_name, suite_files
 
 
 class Kind(NamedTuple):
@@ -34,14 +35,15 @@ _ELMO = (
     rf"(elmo_(?P=name)_(options\.json|weights\.hdf5){_BESIDE_DOWNLOAD}|{_SCRATCH})"
 )
 _NLI = "|".join(re.escape(url.rpartition("/")[2]) for url in NLI_URLS.values())
-_CORPORA = rf"({'|'.join(CORPORA)})\.v\d+\.zip|({_NLI}){_BESIDE_DOWNLOAD}|nltk\.lock|{_SCRATCH}"
+_SUITE = "|".join(re.escape(cached_name(name, file)) for name in SOURCES for file in suite_files(name))
+_CORPORA = rf"({'|'.join(CORPORA)})\.v\d+\.zip|({_NLI}|{_SUITE}){_BESIDE_DOWNLOAD}|nltk\.lock|{_SCRATCH}"
 
 KINDS = {
     "states": Kind("hidden states of transformers and ELMo", False, 2, _TENSORS),
     "vectors": Kind("span vectors of DIORA and your own encoders", False, 2, _TENSORS),
     "trees": Kind("induced trees", False, 2, _TENSORS),
     "elmo": Kind("ELMo's weights", True, 2, _ELMO),
-    "corpora": Kind("the WSJ sample, CoNLL-2000, SNLI, MultiNLI", True, 1, _CORPORA),
+    "corpora": Kind("the WSJ sample, CoNLL-2000, NLI and the suite's data", True, 1, _CORPORA),
 }
 
 

@@ -101,7 +101,7 @@ GOOD_JSON = '{"words": ["a"], "spans": [[0, 1, "X"]]}\n'
         (GOOD_JSON + "[" * 100_000, "line 2: the line is not one whole JSON object"),
         (GOOD_JSON + GOOD_JSON.replace("1,", "2,"), "line 2: the span [0, 2] is empty or outside"),
         (GOOD_JSON + GOOD_JSON.replace('"X"', "null"), "line 2: '[0, 1, null]' is not a span"),
-        (GOOD_JSON + '{"text": "a b", "targets": [{"span1": [0, 1], "span2": [1, 2]}]}', "pairs of spans"),
+        (GOOD_JSON + '{"text": "a b", "targets": [{"span1": [0, 1], "span2": 1, "label": 1}]}', "a pair"),
     ],
     ids=lambda value: value[:20],
 )

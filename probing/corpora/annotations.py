@@ -1,0 +1,101 @@
+"""Gathers the labelled character spans of tables and annotation tools into sentences."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from baselines.errors import UserError
+from probing.corpora.faults import Malformed, Tally, shown
+from probing.corpora.raw_text import checked_span, place_spans, whole_phrase
+from probing.corpora.types import LabelledSpan, Part, Span
+
+
+@dataclass(frozen=True)
+class Annotated:
+    """A text, some of its labelled spans of characters, and the user's own split and group for it."""
+
+    line: int
+    text: str
+    spans: tuple[LabelledSpan, ...]
+    split: str = ""
+    group: str = ""
+
+
+class _Key(NamedTuple):
+    text: str
+    split: str
+    group: str
+
+
+@contextmanager
+def at_line(file: str, line: int, tally: Tally) -> Iterator[None]:
+    """Turns a `UserError` into a malformed row, which `--skip-bad` goes past."""
+    try:
+        yield
+    except UserError as error:
+        tally.reject(Malformed(file, line, str(error)))
+
+
+def quoted_span(text: str, start: int, end: int, quoted: str | None) -> Span:
+    """A span that is checked against the file's own copy of its text, where there is one.
+
+    Tools in a browser may count an emoji as two characters. Their offsets are taken where the copy fits them.
+    """
+    if quoted is None:
+        return checked_span(text, start, end)
+    if start >= 0 and _same(text[start:end], quoted):
+        return checked_span(text, start, end)
+    units = text.encode("utf-16-le", "surrogatepass")
+    first, last = (len(units[: 2 * offset].decode("utf-16-le", "ignore")) for offset in (start, end))
+    if start >= 0 and _same(text[first:last], quoted):
+        return checked_span(text, first, last)
+    checked_span(text, start, end)
+    raise UserError(f"the span [{start}, {end}] holds {shown(text[start:end])}, not {shown(quoted)}")
+
+
+def label_of(value: object) -> str:
+    """A label as text, without stray spaces."""
+    if type(value) not in (str, int) or not str(value).strip():
+        raise UserError("the label is missing")
+    return " ".join(str(value).split())
+
+
+def gather(texts: Iterable[Annotated], file: str, tally: Tally, by_line: bool = False) -> list[Part]:
+    """A part for each distinct text, with all its spans."""
+    found: dict[_Key, tuple[int, dict[LabelledSpan, None]]] = {}
+    for each in texts:
+        # A stray space does not make another text.
+        lead = len(each.text) - len(each.text.lstrip())
+        _, spans = found.setdefault(_Key(each.text.strip(), each.split, each.group), (each.line, {}))
+        spans.update(dict.fromkeys((start - lead, end - lead, label) for start, end, label in each.spans))
+    parts = []
+    for key, (line, spans) in found.items():
+        if len({span[:2] for span in spans}) < len(spans):
+            tally.doubt("a phrase has several labels, and the last is used", f"{file}, line {line}")
+        with at_line(file, line, tally):
+            parts.append(_part(key, list(spans), by_line))
+    return parts
+
+
+def _part(key: _Key, spans: list[LabelledSpan], by_line: bool) -> Part:
+    if spans and all(span[:2] == (0, len(key.text)) for span in spans):
+        sentences = [whole_phrase(key.text)]
+        places = [(0, (0, len(sentences[0].words)))] * len(spans)
+    else:
+        sentences, places = place_spans(key.text, [span[:2] for span in spans], by_line=by_line)
+    own: list[list[LabelledSpan]] = [[] for _ in sentences]
+    for (home, (start, end)), (_, _, label) in zip(places, spans, strict=True):
+        own[home].append((start, end, label))
+    labelled = [
+        replace(sentence, spans=tuple(sorted(inside, key=lambda span: (span[0], -span[1]))))
+        for sentence, inside in zip(sentences, own, strict=True)
+    ]
+    return Part(labelled, key.split, key.group)
+
+
+def _same(found: str, quoted: str) -> bool:
+    r"""Whether two texts differ only in white space. Label Studio writes a line end as `\n`."""
+    return "".join(found.replace("\\n", " ").split()) == "".join(quoted.replace("\\n", " ").split())

@@ -1,0 +1,100 @@
+"""What the columns of a table of phrases mean, and where each row's phrase is in its text."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+
+from baselines.errors import UserError, unknown_name
+from probing.corpora.annotations import quoted_span
+from probing.corpora.faults import Malformed, shown
+from probing.corpora.types import Span
+
+NAMES = ("phrase", "text", "start", "end", "label", "phrase1", "phrase2", "score", "split", "group")
+BIRD = {"phrase1": "term1", "phrase2": "term2", "score": "relatedness score"}
+# Chinese, Japanese and Thai put no spaces between words, so any of their characters may start one.
+_IN_WORD = r"[^\W\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]"
+
+
+def find_columns(header: Sequence[str], named: Mapping[str, str]) -> dict[str, int]:
+    """The position of each of `NAMES` that the header has, under that name or the one in `named`."""
+    lowered = [cell.lower() for cell in header]
+    if not named and set(BIRD.values()) <= set(lowered):
+        named = BIRD
+    if not set(named.values()) <= set(lowered):
+        return {}
+    wanted = {name: name for name in NAMES if name not in named.values()} | dict(named)
+    found = {name: lowered.index(heading) for name, heading in wanted.items() if heading in lowered}
+    # With any other column, `text` could be the context of a phrase that is under another name.
+    if "text" in found and found.keys() <= {"text", "label", "split", "group"}:
+        others = {cell for index, cell in enumerate(lowered) if index not in found.values()}
+        if others <= {"", "id"}:
+            found["phrase"] = found.pop("text")
+    return found
+
+
+def has_phrases(columns: Mapping[str, int]) -> bool:
+    """Whether these columns say where a phrase is."""
+    return "phrase" in columns or {"text", "start", "end"} <= columns.keys()
+
+
+def check_header(header: Sequence[str], named: Mapping[str, str], file: str, line: int) -> None:
+    """Refuse an unknown name in `--columns`, and a header that has one of our columns twice."""
+    lowered = [cell.lower() for cell in header]
+    for name, index in find_columns(header, named).items():
+        if name not in NAMES:
+            raise unknown_name("column", name, NAMES)
+        if lowered.count(lowered[index]) > 1:
+            raise Malformed(file, line, f"two columns are called {shown(header[index])}")
+
+
+def row_of(cells: Sequence[str], columns: Mapping[str, int], width: int) -> dict[str, str]:
+    """A row's cells under our names."""
+    if any(cell.strip() for cell in cells[width:]):
+        raise UserError(f"the row has more cells than the header's {width}")
+    return {name: cells[index] for name, index in columns.items()}
+
+
+def locate(row: Mapping[str, str]) -> tuple[str, Span]:
+    """A row's text, and the characters of its phrase. A phrase without context is its own text."""
+    text, phrase = row.get("text", ""), row.get("phrase", "").strip()
+    if (
+        "text" in row
+        and "start" in row
+        and "end" in row
+        and (not phrase or (row["start"] + row["end"]).strip())
+    ):
+        start, end = _offset(row, "start"), _offset(row, "end")
+        # A space before the text is either part of it or stray, and only the offsets can tell.
+        if text[:1].isspace() and not _is_whole_words(text, start, end, phrase):
+            text = text.lstrip() if _is_whole_words(text.lstrip(), start, end, phrase) else text
+        return text, quoted_span(text, start, end, phrase or None)
+    if not phrase:
+        raise UserError("the phrase is empty")
+    if not text.strip():
+        return phrase, (0, len(phrase))
+    found = [span for span in _occurrences(text, phrase) if _is_whole_words(text, *span)]
+    if len(found) > 1:
+        raise UserError(f"{shown(phrase)} occurs {len(found)} times in its text. Add start and end columns")
+    if not found:
+        raise UserError(f"{shown(phrase)} does not occur in its text as whole words")
+    return text, found[0]
+
+
+def _occurrences(text: str, phrase: str) -> list[Span]:
+    """Where the phrase is, overlaps included, whatever the white space between its words."""
+    pattern = r"\s+".join(map(re.escape, phrase.split()))
+    return [match.span(1) for match in re.finditer(f"(?=({pattern}))", text)]
+
+
+def _is_whole_words(text: str, start: int, end: int, phrase: str = "") -> bool:
+    inside = text[start:end]
+    if end > len(text) or not inside or inside != inside.strip() or phrase not in ("", inside):
+        return False
+    return not any(edge and re.fullmatch(_IN_WORD * 2, text[edge - 1 : edge + 1]) for edge in (start, end))
+
+
+def _offset(row: Mapping[str, str], name: str) -> int:
+    if not (match := re.fullmatch(r"\s*(-?\d{1,12})(?:[.,]00?)?\s*", row[name])):
+        raise UserError(f"{name} is {shown(row[name])}, not a whole number")
+    return int(match[1])

@@ -1,0 +1,137 @@
+"""Raw text and character offsets, as sentences of words and spans of words.
+
+Words are NLTK's Penn-style tokens, as in the text that ELMo and DIORA learn from, but each keeps its own
+characters. Neither tokenizer needs downloaded data.
+"""
+
+from __future__ import annotations
+
+import re
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
+from itertools import accumulate, pairwise
+from typing import Any
+
+from baselines.errors import UserError
+from probing.corpora.faults import MAX_WORDS, TOO_LONG, shown
+from probing.corpora.types import Sentence, Span
+
+LONG_TEXT = 100
+_LONG_SENTENCE = 250
+_ABBREVIATIONS = "mr mrs ms dr prof st jr sr vs etc inc ltd co corp fig al e.g i.e u.s u.k a.m p.m"
+# The tokenizer rewrites straight quotes, knows only straight apostrophes, and knows no ellipsis character.
+_STAND_INS = str.maketrans({'"': "”", "’": "'", "…": ";"})
+_WIDE_PUNCTUATION = re.compile("[、。，！？：；（）「」『』《》]")
+
+
+def split_words(text: str) -> tuple[str, ...]:
+    """The words of a phrase or a short text.
+
+    >>> split_words('"Ada\\'s café"')
+    ('"', 'Ada', "'s", 'café', '"')
+    """
+    return tuple(text[start:end] for start, end in _tokens(text, ())[0])
+
+
+def checked_span(text: str, start: int, end: int) -> Span:
+    """The span without white space at its edges, or a `UserError` if it is not in the text."""
+    if not 0 <= start < end <= len(text):
+        raise UserError(
+            f"the span [{start}, {end}] is empty or outside the text's {len(text):,} characters. "
+            "Offsets count characters from 0, and exclude their end"
+        )
+    inside = text[start:end]
+    if inside.isspace():
+        raise UserError(f"the span [{start}, {end}] holds only white space: {shown(inside)}")
+    return end - len(inside.lstrip()), start + len(inside.rstrip())
+
+
+def place_spans(
+    text: str, spans: Sequence[Span], *, by_line: bool = False
+) -> tuple[list[Sentence], list[tuple[int, Span]]]:
+    """The sentences of a text, and for each span of characters its sentence's index and its span of words.
+
+    A span that starts or ends inside a word splits that word. A text of more than `LONG_TEXT` words is cut
+    into sentences, but never inside a span. The sentences have no `spans` of their own.
+
+    Args:
+        by_line: cut at line ends however short the text is.
+
+    >>> [sentence], places = place_spans("An anti-war song.", [(8, 16)])
+    >>> sentence.words, places
+    (('An', 'anti-', 'war', 'song', '.'), [(0, (2, 4))])
+    """
+    spans = [checked_span(text, start, end) for start, end in spans]
+    tokens, sentence_ends = _tokens(text, [edge for span in spans for edge in span])
+    starts = [start for start, _ in tokens]
+    placed = [(bisect_left(starts, start), bisect_left(starts, end)) for start, end in spans]
+    is_long = len(tokens) > LONG_TEXT
+    ends = sentence_ends if is_long else []
+    if is_long or by_line:
+        ends += [line_end.start() for line_end in re.finditer("[\r\n]", text)]
+    cuts = [0, *_cuts({bisect_left(starts, end) for end in ends}, placed, len(tokens))]
+    sentences = [_sentence(text, tokens[first:last]) for first, last in pairwise(cuts)]
+    homes = [bisect_right(cuts, start) - 1 for start, _ in placed]
+    return sentences, [
+        (home, (i - cuts[home], j - cuts[home])) for home, (i, j) in zip(homes, placed, strict=True)
+    ]
+
+
+def whole_phrase(text: str) -> Sentence:
+    """A phrase without context, as a sentence of its own."""
+    if not text.strip():
+        raise UserError("the phrase is empty")
+    return _sentence(text, _tokens(text, ())[0])
+
+
+def _cuts(wanted: set[int], spans: Sequence[Span], length: int) -> Iterator[int]:
+    """The ends of sentences, in words: those wanted, and more in text that has none, but none in a span."""
+    change = [0] * (length + 2)
+    for start, end in spans:
+        change[start + 1] += 1
+        change[end] -= 1
+    last = 0
+    for position, depth in zip(range(length + 1), accumulate(change), strict=False):
+        due = position in wanted or position == length or position - last >= _LONG_SENTENCE
+        if due and position and not depth:
+            yield (last := position)
+
+
+def _sentence(text: str, tokens: Sequence[Span]) -> Sentence:
+    if len(tokens) > MAX_WORDS:
+        raise UserError(TOO_LONG)
+    first = tokens[0][0]
+    return Sentence(
+        tuple(text[start:end] for start, end in tokens),
+        ("",) * len(tokens),
+        (),
+        text=text[first : tokens[-1][1]],
+        offsets=tuple((start - first, end - first) for start, end in tokens),
+    )
+
+
+def _tokens(text: str, edges: Iterable[int]) -> tuple[list[Span], list[int]]:
+    """The offsets of the words, which also break at `edges`, and the offsets at which sentences end."""
+    sentence_tokenizer, word_tokenizer = _tokenizers()
+    plain = re.sub(r"\s", " ", text).translate(_STAND_INS).replace("''", "””")
+    breaks, ends = set(edges), []
+    for start, end in sentence_tokenizer.span_tokenize(plain):
+        breaks.update(
+            start + edge for span in word_tokenizer.span_tokenize(plain[start:end]) for edge in span
+        )
+        ends.append(end)
+    for mark in _WIDE_PUNCTUATION.finditer(text):
+        breaks.update(mark.span())
+        ends += [mark.end()] * (mark[0] in "。！？")
+    return [(start, end) for start, end in pairwise(sorted(breaks)) if plain[start] != " "], ends
+
+
+@cache
+def _tokenizers() -> tuple[Any, Any]:
+    from nltk.tokenize import NLTKWordTokenizer
+    from nltk.tokenize.punkt import PunktParameters, PunktSentenceTokenizer
+
+    parameters = PunktParameters()
+    parameters.abbrev_types = set(_ABBREVIATIONS.split())
+    return PunktSentenceTokenizer(parameters), NLTKWordTokenizer()

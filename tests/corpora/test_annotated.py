@@ -1,0 +1,275 @@
+"""Tables of phrases, the exports of annotation tools, raw text, and phrases to label."""
+
+import contextlib
+import io
+import json
+import sys
+
+import pandas as pd
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from pyarrow import parquet, table
+
+from baselines.errors import UserError
+from probing.corpora import load_dataset
+from probing.corpora.loading import load_corpus
+from probing.corpora.phrases import read_phrases
+from probing.corpora.raw_text import place_spans, split_words
+
+quick = settings(derandomize=True, deadline=None, max_examples=150, suppress_health_check=list(HealthCheck))
+
+TEXT = "Ada Stone left Oslo, twice."
+WORDS = ("Ada", "Stone", "left", "Oslo", ",", "twice", ".")
+EXPECTED = [(WORDS, ((0, 2, "PER"), (3, 4, "LOC")))]
+TRIPLES = [[0, 9, "PER"], [15, 19, "LOC"]]
+SPANS = [{"start": start, "end": end, "label": label} for start, end, label in TRIPLES]
+VALUES = [{"start": i, "end": j, "text": TEXT[i:j], "labels": [label]} for i, j, label in TRIPLES]
+TAGS = ["O", "B-PER", "I-PER", "B-LOC"]
+NUMBERED = {"tokens": list(WORDS), "ner_tags": [1, 2, 0, 3, 0, 0, 0]}
+
+
+def read(path, **options):
+    return [(sentence.words, sentence.spans) for sentence in load_corpus(path, **options).sentences]
+
+
+def lines(*records):
+    return "".join(json.dumps(record) + "\n" for record in records)
+
+
+def task(values, **flags):
+    return {"result": [{"type": "labels", "value": v} for v in values] + [{"type": "relation"}], **flags}
+
+
+LAYOUTS = {
+    "phrases.csv": f'text,phrase,label\n"{TEXT}",Ada Stone,PER\n"{TEXT}",Oslo,LOC\n',
+    "excel.csv": "\ufeffMy terms;;\r\n\r\nLabel; TEXT ;Phrase\r\n"
+    f"PER ; {TEXT};Ada  Stone\r\n;;\r\nLOC;{TEXT}; Oslo\r\n",
+    "offsets.tsv": f'text\tstart\tend\tlabel\n"{TEXT}"\t0\t10\tPER\n{TEXT}\t15.0\t19.0\tLOC\n',
+    "spaces.csv": f"start;end;text;label\n0;9; {TEXT};PER\n16;20; {TEXT};LOC\n",
+    "prodigy.jsonl": lines(
+        {"text": "No spans.", "answer": "ignore"},
+        *({"text": TEXT, "spans": [span], "answer": "accept"} for span in SPANS),
+        {"text": TEXT, "spans": [SPANS[0] | {"label": "LOC"}], "answer": "reject"},
+    ),
+    "spacy.jsonl": lines({"text": TEXT, "ents": SPANS, "tokens": [{"id": 0, "start": 0, "end": 3}]}),
+    "spacy-groups.json": json.dumps({"text": TEXT, "ents": [], "spans": {"sc": SPANS}}, indent=1),
+    "spacy-examples.json": json.dumps([[TEXT, {"entities": TRIPLES}]]),
+    "doccano.jsonl": lines({"text": TEXT, "label": TRIPLES}),
+    "doccano-relations.jsonl": lines(
+        {"text": TEXT, "entities": [{"start_offset": i, "end_offset": j, "label": n} for i, j, n in TRIPLES]}
+    ),
+    "label-studio.json": json.dumps(
+        [
+            {"data": {"body": TEXT}, "annotations": [task([], was_cancelled=True), task(VALUES)]},
+            {"data": {"body": "Not yet."}, "annotations": [], "predictions": [task(VALUES)]},
+        ],
+        indent=1,
+    ),
+    "label-studio-min.json": json.dumps([{"text": TEXT, "label": VALUES}]),
+    "tokens.jsonl": lines(NUMBERED | {"ner_tags": [TAGS[tag] for tag in NUMBERED["ner_tags"]]}),
+}
+
+
+@pytest.mark.parametrize("name", LAYOUTS)
+def test_every_layout_gives_the_same_sentence(write, name):
+    assert read(write(LAYOUTS[name], name)) == EXPECTED
+
+
+def test_the_reference_files(shared, command):
+    for name, expected in json.loads((shared / "annotated/expected.json").read_bytes()).items():
+        status, out, err = command("data", shared / "annotated" / name, "--json")
+        if "error_at_line" in expected:
+            assert status == 2 and f"{name}, line {expected['error_at_line']}:" in err
+        else:
+            found = [{"words": s["words"], "phrases": s["spans"]} for s in map(json.loads, out.splitlines())]
+            assert found == expected["sentences"], name
+
+
+def test_excel_and_parquet(tmp_path):
+    frame = pd.DataFrame(
+        [[TEXT, *triple] for triple in TRIPLES], columns=["Sentence", "start", "end", "Type"]
+    )
+    with pd.ExcelWriter(tmp_path / "a.xlsx") as book:
+        pd.DataFrame({"About": ["notes"]}).to_excel(book, sheet_name="notes")
+        frame.to_excel(book, sheet_name="terms", startrow=2, index=False)
+    frame.to_parquet(tmp_path / "a.parquet")
+    for name, first_line in (("a.xlsx", 4), ("a.parquet", 2)):
+        assert read(tmp_path / name, columns="text=Sentence,label=Type") == EXPECTED
+        [chunk] = read_phrases(tmp_path / name, columns={"text": "sentence"})
+        assert (chunk.rows[0].line, chunk.rows[0].cells) == (first_line, (TEXT, "0", "9", "PER"))
+        with pytest.raises(UserError, match="--columns"):
+            read(tmp_path / name)
+        (tmp_path / name).write_text("cut")
+        with pytest.raises(UserError, match="damaged"):
+            read(tmp_path / name)
+
+
+def test_na_and_007_stay_text(write, tmp_path):
+    pd.DataFrame({"phrase": ["NA", "007"], "label": ["null", "01"]}).to_excel(tmp_path / "a.xlsx")
+    for path in (write("phrase,label\nNA,null\n007,01\n", "a.csv"), tmp_path / "a.xlsx"):
+        assert read(path) == [(("NA",), ((0, 1, "null"),)), (("007",), ((0, 1, "01"),))]
+
+
+@pytest.mark.parametrize("feature", [{"feature": {"names": TAGS}, "_type": "Sequence"}, [{"names": TAGS}]])
+def test_numbered_tags_take_names_from_metadata_or_a_flag(write, tmp_path, feature):
+    metadata = {"huggingface": json.dumps({"info": {"features": {"ner_tags": feature}}})}
+    rows = table({key: [value] for key, value in NUMBERED.items()})
+    parquet.write_table(rows.replace_schema_metadata(metadata), tmp_path / "a.parquet")
+    assert (
+        read(tmp_path / "a.parquet") == read(write(lines(NUMBERED)), label_names=",".join(TAGS)) == EXPECTED
+    )
+
+
+@pytest.mark.parametrize("end, shift", [("\n", 0), ("\r\n", 1), ("\r\n", 0)])
+def test_brat(write, caplog, end, shift):
+    text = write(f"(Notes){end}{TEXT}{end}", "brat/a.txt")
+    at = 8 + shift
+    annotations = write(
+        f"T1\tPER {at} {at + 3};{at + 4} {at + 9}\tAda Stone\n"
+        f"T2\tLOC {at + 15} {at + 19}\tOslo\n#1\tNotes T1\tx\n",
+        "brat/a.ann",
+    )
+    write("[entities]\nPER\n", "brat/annotation.conf")
+    assert read(text.parent)[1:] == read(text)[1:] == read(annotations)[1:] == EXPECTED
+    assert not caplog.text
+
+
+def test_offsets_that_count_an_emoji_twice(write):
+    value = {"start": 3, "end": 6, "text": "Ada", "labels": ["PER"]}
+    [sentence] = load_corpus(write(json.dumps([{"text": "😀 Ada left", "label": [value]}]))).sentences
+    assert sentence.quote(sentence.spans[0][:2]) == "Ada"
+
+
+@pytest.mark.parametrize(
+    "name, text, message",
+    [
+        ("a.csv", 'text,phrase,label\n"a\nb",a,X\n\nab b b,b,X\n', "line 5: 'b' occurs 2 times"),
+        ("a.csv", "text,phrase,label\na,a,X\ncats,cat,X\n", "line 3: 'cat' does not occur"),
+        ("a.csv", "text,start,end,label\na,0,1,X\nab,1,3,X\n", r"line 3: the span \[1, 3\]"),
+        ("a.csv", "text,start,end,label\na,0,1,X\nab,0,1.5,X\n", "line 3: end is '1.5'"),
+        ("a.csv", "text,phrase,start,end,label\na,a,0,1,X\nab,b,0,1,X\n", "line 3: .* holds 'a', not 'b'"),
+        ("a.csv", "phrase,label\na,X\nb,\n", "line 3: the label is missing"),
+        ("a.csv", "phrase,label,split\na,X,train\nb,X,later\n", "line 3: the split is 'later'"),
+        ("a.csv", "phrase1,phrase2,score\na,b,1\na,c,nan\n", "line 3: the score is 'nan'"),
+        ("a.jsonl", lines({"text": "a", "label": [[0, 1, "X"]]}, {"text": "b", "label": ["X"]}), "line 2: "),
+        ("a.jsonl", LAYOUTS["tokens.jsonl"] + lines(NUMBERED), "line 2: .*--label-names"),
+        (
+            "a.json",
+            '[{"text": "a", "label": [[0, 1, "X"]]},\n{"text": "", "label": [[0, 1, "X"]]}]',
+            "line 2: ",
+        ),
+    ],
+    ids=lambda value: value[-20:],
+)
+def test_a_bad_row_is_located_or_skipped(write, name, text, message):
+    with pytest.raises(UserError, match=f"{name}, {message}"):
+        read(write(text, name))
+    assert len(read(write(text, name), skip_bad=True)) == 1
+
+
+@pytest.mark.parametrize(
+    "text, message",
+    [
+        ("text,term,label\na b,a,X\n", "line 1: .*--columns"),
+        ("phrase,label,Label\na,X,Y\n", "line 1: two columns"),
+        ("phrase,label\na,X\nb, c,X\n", "line 3: .*more cells"),
+        ('phrase,label\n"a,X\nb,X\n', "line 2: the row is not valid CSV"),
+    ],
+)
+def test_an_ambiguous_table_is_refused(write, text, message):
+    with pytest.raises(UserError, match=message):
+        read(write(text, "a.csv"))
+
+
+def test_doubtful_labels_get_a_warning(write, caplog):
+    read(write("text,label\na,Drug\nb,drug\nb,food\n", "a.csv"))
+    assert "Drug and drug" in caplog.text and "several labels" in caplog.text
+
+
+def test_the_users_split_and_groups(write):
+    rows = [f"term{n}x,X,{'test' if n < 4 else 'Train'},g{n % 5}" for n in range(20)]
+    split = write("\n".join(["phrase,label,split,note", *rows]), "split.csv")
+    assert load_corpus(split).has_split and len(load_dataset(split).test) == 4
+    grouped = write("\n".join(["phrase,label,note,group", *rows]), "grouped.csv")
+    dataset = load_dataset(grouped)
+    assert not load_corpus(grouped).has_split
+    assert [len({s.group for s in part}) for part in (dataset.train, dataset.dev, dataset.test)] == [3, 1, 1]
+    with pytest.raises(UserError, match="too few groups"):
+        load_dataset(write("phrase,label,group\na,X,1\nb,X,1\nc,X,2\n", "few.csv"))
+
+
+def test_a_long_text_is_cut_between_sentences_but_not_in_a_span():
+    text = "Dr. Lee left. " * 40
+    sentences, [(home, span)] = place_spans(text, [(22, 31)])
+    assert (len(sentences), sentences[0].words) == (39, ("Dr.", "Lee", "left", "."))
+    assert (home, sentences[home].quote(span)) == (1, "left. Dr.")
+    assert max(len(sentence.words) for sentence in place_spans("a " * 3_000, [])[0]) == 250
+    assert split_words("她在北京，很好。") == ("她在北京", "，", "很好", "。")
+
+
+@quick
+@given(
+    st.lists(
+        st.sampled_from([*"aé李。.,\"'’`(-…$1 \n\xa0\u200b\x1c", "cannot", "n't", "''", "a " * 60]),
+        max_size=20,
+    ),
+    st.data(),
+)
+def test_no_character_is_lost_and_no_span_moves(pieces, data):
+    text = "".join(pieces)
+    edges = st.integers(0, len(text))
+    spans = [span for span in data.draw(st.lists(st.tuples(edges, edges))) if text[slice(*span)].strip()]
+    sentences, places = place_spans(text, spans)
+    assert "".join(word for sentence in sentences for word in sentence.words) == "".join(text.split())
+    assert [sentences[home].quote(span) for home, span in places] == [text[i:j].strip() for i, j in spans]
+
+
+@quick
+@given(
+    st.sampled_from(sorted(LAYOUTS)),
+    st.lists(
+        st.tuples(
+            st.integers(0, 150), st.integers(0, 4), st.sampled_from([*'[]{}"\n\r\t ,;0', "", "null", "-1"])
+        ),
+        max_size=3,
+    ),
+)
+def test_damage_gives_a_message_or_well_formed_sentences(write, name, edits):
+    text = LAYOUTS[name]
+    for at, removed, piece in edits:
+        text = text[:at] + piece + text[at + removed :]
+    with contextlib.suppress(UserError):
+        for words, spans in read(write(text, name)):
+            assert all(0 <= start < end <= len(words) and label for start, end, label in spans)
+
+
+def test_phrases_to_label_keep_their_rows(write):
+    path = write(
+        f'Id,Text,Phrase,Note\n007,"{TEXT}",Oslo," a\nb"\n\n008,,the cat\n007,"{TEXT}",Oslo,\n', "a.csv"
+    )
+    first, second = read_phrases(path, chunk_rows=2)
+    assert first.header == ("Id", "Text", "Phrase", "Note")
+    assert [(row.line, row.cells, row.phrase, row.words, row.span) for row in first.rows + second.rows] == [
+        (2, ("007", TEXT, "Oslo", " a\nb"), "Oslo", WORDS, (3, 4)),
+        (5, ("008", "", "the cat", ""), "the cat", ("the", "cat"), (0, 2)),
+        (6, ("007", TEXT, "Oslo", ""), "Oslo", WORDS, (3, 4)),
+    ]
+
+
+def test_a_list_of_phrases_has_no_header(write):
+    [chunk] = read_phrases(write('text\n\n"Oslo", Norway\nphrase\n', "a.txt"))
+    assert [(row.line, row.phrase) for row in chunk.rows] == [
+        (1, "text"),
+        (3, '"Oslo", Norway'),
+        (4, "phrase"),
+    ]
+    with pytest.raises(UserError, match="--columns"):
+        list(read_phrases(write("term,id\na,1\n", "a.csv")))
+
+
+def test_phrases_are_read_only_as_far_as_they_are_asked_for(monkeypatch):
+    content = io.BytesIO(b"phrase,id\n" + b"a cat,1\n" * 100_000)
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BufferedReader(content)))
+    assert len(next(read_phrases("-", chunk_rows=10)).rows) == 10
+    assert content.tell() < 50_000
