@@ -30,8 +30,9 @@ from baselines.errors import UserError
 from baselines.runtime.devices import resolve_device
 from benchmarks.timing import clock, gemm_peak
 from diora_model.architecture import Decoding
-from diora_model.checkpoint import from_original
+from diora_model.formats import translate
 from diora_model.inference import Corpus
+from diora_model.model import Diora
 from diora_model.training.learner import Learner
 from diora_model.training.processes import Processes
 from diora_model.training.recipes import RECIPES
@@ -96,7 +97,7 @@ def training(checkout: Path, device: torch.device, ours: bool, length: int) -> M
     words, negatives = (
         torch.randint(VOCABULARY, shape).to(device) for shape in ((BATCH, length), (PAPER.negatives,))
     )
-    model = from_original(theirs.net.state_dict()) if ours else theirs.net
+    model = Diora.of(translate(theirs.net.state_dict())) if ours else theirs.net
     learner, table = Learner(model, PAPER, Processes(device)) if ours else None, theirs.net.embed.embeddings
     batch = {"sentences": words, "neg_samples": negatives, "batch_size": BATCH, "length": length}
 
@@ -112,7 +113,7 @@ def parsing(checkout: Path, device: torch.device, ours: bool, lengths: list[int]
     theirs = original(checkout, device)
     sentences = [torch.randint(VOCABULARY, (length,)) for length in lengths]
     if ours:
-        model, table = from_original(theirs.net.state_dict()).to(device), theirs.net.embed.embeddings
+        model, table = Diora.of(translate(theirs.net.state_dict())).to(device), theirs.net.embed.embeddings
         text = [list(map(str, words.tolist())) for words in sentences]
 
         def embed(words: Any) -> torch.Tensor:

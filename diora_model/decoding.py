@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -14,21 +13,24 @@ from diora_model.architecture import Decoding
 from diora_model.chart.layout import cell_index, cell_spans, inside_pairs, level_cells
 from diora_model.punctuation import objections
 
-if TYPE_CHECKING:
-    from diora_model.chart.filled import Chart
-
 # More than any difference between two trees' scores, yet small enough for float64 to keep those.
 _OBJECTION_COST = 1e7
 
 
-def decode(chart: Chart, decoding: Decoding, sentences: Sentences | None) -> list[list[Span]]:
-    """The best tree of each sentence by CKY, as its spans of two or more words, sorted."""
-    length, cpu = chart.length, torch.device("cpu")
-    splits = [scores.cpu().numpy().astype(np.float64) for scores in chart.splits]
-    inside = chart.inside_scores.detach().cpu().numpy()
+def decode(
+    local: Sequence[torch.Tensor],
+    inside_scores: torch.Tensor,
+    lengths: Sequence[int],
+    decoding: Decoding,
+    sentences: Sentences | None,
+) -> list[list[Span]]:
+    """Each sentence's best tree by CKY, from a `Chart`'s scores, as its sorted spans of two or more words."""
+    length, cpu = len(local) + 1, torch.device("cpu")
+    splits = [scores.cpu().numpy().astype(np.float64) for scores in local]
+    inside = inside_scores.detach().cpu().numpy()
     best = np.zeros(inside.shape)
     if decoding.punctuation != "none":
-        if sentences is None or [len(words) for words in sentences] != list(chart.lengths):
+        if sentences is None or [len(words) for words in sentences] != list(lengths):
             raise UserError("to decode with punctuation, give the words of each of the chart's sentences")
         starts, ends = cell_spans(length)
         for row, words in enumerate(sentences):
@@ -47,7 +49,7 @@ def decode(chart: Chart, decoding: Decoding, sentences: Sentences | None) -> lis
         scores += best[left] + best[right]
         choices[level_cells(length, level)] = scores.argmax(0)
         best[level_cells(length, level)] += scores.max(0)
-    return [_follow(own, length, words) for own, words in zip(choices.T, chart.lengths, strict=True)]
+    return [_follow(own, length, words) for own, words in zip(choices.T, lengths, strict=True)]
 
 
 def _follow(choices: Sequence[int], length: int, words: int) -> list[Span]:

@@ -14,6 +14,7 @@ from diora_model.architecture import Architecture, check_length
 from diora_model.chart.composing import Composer
 from diora_model.chart.filled import Chart, fill_chart
 from diora_model.chart.stages import ACTIVATIONS, SHORTEST_NORM, Codes, Dense, Stage, Unit, dot
+from diora_model.formats import STATE_PREFIX, Stored, opened
 
 
 def _unit(x: Tensor) -> Tensor:
@@ -101,9 +102,19 @@ class Diora(nn.Module):
     @staticmethod
     def load(path: str | os.PathLike[str]) -> Diora:
         """The model in one of our checkpoints or in one of the original's, on the CPU."""
-        from diora_model.checkpoint import read_checkpoint
+        with opened(path) as stored:
+            return Diora.of(stored)
 
-        return read_checkpoint(path).model
+    @staticmethod
+    def of(stored: Stored) -> Diora:
+        """The model that has a file's architecture and weights."""
+        model = Diora(stored.facts["embedding_size"], Architecture(**stored.facts["architecture"]))
+        model.load_state_dict(
+            {key: own for key, own in stored.tensors.items() if not key.startswith(STATE_PREFIX)}
+        )
+        if not all(weight.isfinite().all() for weight in model.state_dict().values()):
+            raise UserError("it is damaged: some weights are not finite")
+        return model
 
     def forward(
         self,

@@ -12,6 +12,7 @@ FOLDER = Path(__file__).with_name("checkpoints")
 DEFAULT = "small"
 # Each kind of vector, and whether it needs a model with a codebook.
 NEEDS_CODEBOOK = {"diora": False, "diora-cb": True, "diora-cb-scores": True, "diora-random": False}
+TRAINED_KINDS = ("diora", "diora-cb", "diora-cb-scores")
 
 
 @dataclass(frozen=True)

@@ -14,38 +14,24 @@ All three take ten models for each seed. The recipe's flags are the budget. The 
 from __future__ import annotations
 
 import argparse
-import logging
-from collections.abc import Mapping, Sequence
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from baselines.errors import UserError
 from diora_model.architecture import LAYERS
-from probing import train
-from probing.ablations.plan import ABLATIONS, PAPER_CODES, PAPER_LAYERS, Model, plan
-from probing.cli.data_flags import dataset_from
+from probing.ablations.plan import ABLATIONS, PAPER_CODES, PAPER_LAYERS, plan
 from probing.cli.executor_flags import add_executor_flags, check_paths, slurm_from
 from probing.cli.launch import launch
-from probing.cli.runtime_flags import runtime_from
-from probing.cli.slurm import Stage
 from probing.cli.sweep_flags import whole_number
-from probing.cli.train_flags import recipe_from
+from probing.cli.training import add_training_flags
 from probing.corpora.nli import NLI_URLS
 from probing.corpora.nltk_data import CORPORA
-
-if TYPE_CHECKING:
-    from probing.ablations.scoring import Result
-    from probing.corpora.types import Dataset
-
-log = logging.getLogger("probing.ablate")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     # The flags of probing.train, but for those that are given anew below.
     parser.conflict_handler = "resolve"
     group = parser.add_argument_group("ablations")
-    train.add_arguments(parser)
+    add_training_flags(parser)
     group.add_argument("--ablation", nargs="+", choices=ABLATIONS, default=ABLATIONS, help="(default: all)")
     for flag, kind, default in (
         ("--codes", whole_number(1, 10_000), PAPER_CODES),
@@ -75,84 +61,12 @@ def run(args: argparse.Namespace) -> int:
     args.out, args.runs = args.out.expanduser(), args.runs.expanduser()
     first = args.seed or 0
     models = plan(args.ablation, args.codes, args.layers, range(first, first + args.seeds))
-    recipe_from(_training_flags(args, models[-1]))
     slurm = slurm_from(args)
     given = (args.text, args.data, args.train, args.dev, args.test)
     check_paths([path for paths in given for path in paths or ()], [*NLI_URLS, *CORPORA])
-    _check_folders(args, models)
-    args.out.mkdir(parents=True, exist_ok=True)
-    if slurm:
-        training = Stage("models", [partial(_model_job, args, model) for model in models])
-        return slurm.run(
-            [training, Stage("tables", [partial(_tables, args, models, {})])], args.runs / "jobs"
-        )
+    from probing.cli.ablating import run_ablations
 
-    failures: dict[Model, str] = {}
-    for number, model in enumerate(models, start=1):
-        log.info("Model %d of %d: %s", number, len(models), model.name)
-        try:
-            _train(args, model)
-        except UserError as error:
-            # One model's divergence does not end the rest. Any other fault would only come again.
-            if not str(error).startswith("stopped at step"):
-                raise
-            failures[model] = str(error).partition(". ")[0]
-    return _tables(args, models, failures)
-
-
-def _check_folders(args: argparse.Namespace, models: Sequence[Model]) -> None:
-    from diora_model.training.folder import RunFolder
-    from probing.ablations.ownership import OutputFolder
-
-    OutputFolder(args.out, args.runs).check()
-    for model in models:
-        try:
-            RunFolder(args.runs / model.name).check()
-        except UserError as error:
-            raise UserError(str(error).replace("another --out", "another --runs")) from error
-
-
-def _training_flags(args: argparse.Namespace, model: Model) -> argparse.Namespace:
-    own = {"codes": model.codes, "layers": model.layers, "seed": model.seed, "out": args.runs / model.name}
-    return argparse.Namespace(**vars(args) | own)
-
-
-def _train(args: argparse.Namespace, model: Model) -> None:
-    try:
-        train.run(_training_flags(args, model))
-    except UserError as error:
-        raise UserError(str(error).replace("another --out", "another --runs")) from error
-
-
-def _score(args: argparse.Namespace, model: Model, dataset: Dataset) -> list[Result]:
-    from probing.ablations.scoring import score
-
-    flags = _training_flags(args, model)
-    return score(model, recipe_from(flags), flags.out, dataset, runtime_from(args), args.command_line)
-
-
-def _model_job(args: argparse.Namespace, model: Model) -> None:
-    _train(args, model)
-    _score(args, model, dataset_from(args))
-
-
-def _tables(args: argparse.Namespace, models: Sequence[Model], failures: Mapping[Model, str]) -> int:
-    from probing.ablations.ownership import OutputFolder
-    from probing.ablations.scoring import not_run
-    from probing.ablations.views import write_views
-
-    dataset, results = dataset_from(args), []
-    for model in models:
-        try:
-            results += _score(args, model, dataset)
-        except UserError as error:
-            recipe = recipe_from(_training_flags(args, model))
-            results += not_run(model, recipe, dataset.name, failures.get(model, str(error)))
-    if not any(result.record.ok for result in results):
-        raise UserError(f"no model could be scored. {models[0].name} {results[0].record.status}")
-    print(write_views(results, OutputFolder(args.out, args.runs)), flush=True)
-    log.info("Tables and figure: %s", args.out)
-    return int(not all(result.record.ok for result in results))
+    return run_ablations(args, models, slurm)
 
 
 if __name__ == "__main__":

@@ -79,7 +79,9 @@ class Chart:
 
         `decoder` and `punctuation` are those of `Decoding`. Punctuation needs the words, as `sentences`.
         """
-        return decode(self, Decoding(decoder, punctuation), sentences)
+        return decode(
+            self.splits, self.inside_scores, self.lengths, Decoding(decoder, punctuation), sentences
+        )
 
     def _index(self, start: int, end: int) -> int:
         if not 0 <= start < end <= self.length:

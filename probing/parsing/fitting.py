@@ -2,21 +2,68 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import logging
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from os.path import lexists
+from pathlib import Path
 
 import numpy as np
 import torch
 
 from baselines.encoder import PhraseEncoder
 from baselines.errors import UserError
+from baselines.runtime.files import file_digest
+from baselines.runtime.settings import Runtime
+from diora_model.checkpoint import read_checkpoint
+from diora_model.encoder import DioraEncoder
+from diora_model.shipped import TRAINED_KINDS, checkpoint_file
+from probing.corpora.types import Dataset
 from probing.methods.clustering.brackets import Brackets
 from probing.methods.clustering.experiment import ClusterExperiment
 from probing.methods.clustering.trees import induced_trees
 from probing.methods.experiment import Context
 from probing.parsing.names import Names
 from probing.records.schema import Row
+from probing.sweep.budget import vector_memory
 from probing.vectors.blocks import Group
+from probing.vectors.source import VectorSource
+
+log = logging.getLogger(__name__)
+
+
+def check_replaceable(out: Path) -> None:
+    """Refuse a path that holds anything but cluster names."""
+    if lexists(out):
+        try:
+            Names.read(out)
+        except UserError:
+            raise UserError(f"{out} exists and holds no cluster names, so it is not replaced") from None
+    out.parent.mkdir(parents=True, exist_ok=True)
+
+
+def best_names(
+    dataset: Dataset,
+    checkpoint: Path | None,
+    kinds: Sequence[str] | None,
+    k: int,
+    seed: int,
+    runtime: Runtime,
+    elmo: str | None,
+    word_vectors: str | None,
+) -> tuple[Names, int]:
+    """The fit with the best dev F1, and the number tried. `kinds` is by default all that the model has."""
+    if checkpoint and not kinds:
+        kinds = TRAINED_KINDS[1:] if read_checkpoint(checkpoint).model.codebook else TRAINED_KINDS[:1]
+    source, fits = VectorSource(runtime), []
+    context = Context(dataset, source, seed, vector_memory(source, None))
+    for kind in kinds or TRAINED_KINDS:
+        path = checkpoint_file(checkpoint, kind)
+        encoder = DioraEncoder(path, kind=kind, runtime=runtime, elmo=elmo, word_vectors=word_vectors)
+        own = list(fit_names(context, encoder, kind, file_digest(path), k))
+        log.info("%s: dev F1 by seed %s", kind, " ".join(f"{names.about['dev_f1']:.2f}" for names in own))
+        fits += own
+    return max(fits, key=lambda names: names.about["dev_f1"]), len(fits)
 
 
 def fit_names(

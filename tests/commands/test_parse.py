@@ -15,9 +15,9 @@ from baselines.runtime.files import file_digest
 from diora_model import MAX_WORDS, Architecture, DioraEncoder
 from diora_model.training.recipes import Recipe
 from diora_model.training.trainer import train
-from probing import parse
 from probing.cli.main import main
 from probing.corpora.escapes import unescape_word
+from probing.parsing import lines as parser_input
 from probing.parsing.names import SHIPPED_NAMES, Names
 from probing.parsing.parser import bracketed, checkpoint_file
 
@@ -86,7 +86,7 @@ def test_the_file_its_form_and_the_batching_change_nothing(parsed, tmp_path, mon
     assert parsed("", tmp_path / "a b.txt")[1] == expected
     assert parsed(text.encode("cp1252"), "--encoding", "cp1252")[1] == expected
     assert parsed(text, "--line-buffered")[1] == expected
-    monkeypatch.setattr(parse, "_BATCH_WORDS", 4)
+    monkeypatch.setattr(parser_input, "_BATCH_WORDS", 4)
     assert parsed(text)[1] == expected
 
 

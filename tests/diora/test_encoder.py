@@ -8,7 +8,7 @@ import torch
 from baselines.errors import UserError
 from baselines.runtime.settings import Runtime
 from baselines.word_vectors import load_word_vectors
-from diora_model import MAX_WORDS, Architecture, Diora, DioraEncoder, checkpoint, inference
+from diora_model import MAX_WORDS, Architecture, Diora, DioraEncoder, formats, inference
 from diora_model.training.trainer import train
 from tests.diora.naive import NaiveChart
 
@@ -119,7 +119,7 @@ def test_a_truncated_checkpoint_is_refused(trained, tmp_path, keep):
 
 
 def test_a_newer_format_is_refused(trained, monkeypatch):
-    monkeypatch.setattr(checkpoint, "FORMAT_VERSION", 0)
+    monkeypatch.setattr(formats, "FORMAT_VERSION", 0)
     with pytest.raises(UserError, match="version 1.*Upgrade"):
         Diora.load(trained)
 

@@ -1,0 +1,132 @@
+"""From a command line to a training run: its text, its dev trees and its folder."""
+
+from __future__ import annotations
+
+import argparse
+import logging
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from baselines.errors import UserError
+from baselines.runtime.settings import Runtime
+from probing.cli.data_flags import add_data_flags, dataset_from
+from probing.cli.runtime_flags import add_runtime_flags, runtime_from
+from probing.cli.train_flags import add_recipe_flags, recipe_from
+from probing.corpora.nli import NLI_URLS, download_nli
+from probing.corpora.types import Sentence, letters
+
+_CONLL = "conll2000"
+
+log = logging.getLogger(__name__)
+
+
+def add_training_flags(parser: argparse.ArgumentParser) -> None:
+    """The flags of the text, the folder, the recipe, the treebank and the device."""
+    parser.add_argument(
+        "--text",
+        nargs="+",
+        action="extend",
+        metavar="PATH",
+        help="SNLI or MultiNLI files, plain text with a sentence a line, or treebanks; or snli, multinli or "
+        f"{_CONLL}, which are downloaded (default: snli multinli)",
+    )
+    parser.add_argument(
+        "--out", type=Path, default=Path("runs/diora"), metavar="DIR", help="(default: runs/diora)"
+    )
+    parser.add_argument("--elmo", metavar="NAME_OR_DIR", help="short for --word-vectors elmo:NAME_OR_DIR")
+    parser.add_argument("--no-dev", action="store_true", help="read no treebank; the last step is the best")
+    parser.add_argument(
+        "--keep-train-text",
+        action="store_true",
+        help="keep sentences that are in the treebank's train part; dev and test are always left out",
+    )
+    parser.add_argument(
+        "--original-text",
+        action=argparse.BooleanOptionalAction,
+        help="read text as the original does: keep repeated sentences, and of SNLI and MultiNLI take only "
+        "the labelled pairs of the train files (default: with --recipe paper)",
+    )
+    add_recipe_flags(parser)
+    add_data_flags(parser)
+    add_runtime_flags(parser)
+
+
+def train_from(args: argparse.Namespace) -> None:
+    """Train, or resume, as those flags say."""
+    recipe, runtime = recipe_from(args), runtime_from(args)
+    if args.elmo and args.word_vectors not in (None, "elmo"):
+        raise UserError("--elmo and --word-vectors both name word vectors; give one")
+    if args.elmo:
+        recipe = replace(recipe, word_vectors=f"elmo:{args.elmo}")
+    if args.no_dev and (args.data or args.train or args.dev or args.test):
+        raise UserError(
+            "--no-dev reads no treebank, so it goes with none of --data, --train, --dev and --test"
+        )
+
+    # oneDNN compiles a kernel for each shape of product. A chart has more shapes than it keeps by default.
+    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "16384")
+    from diora_model.training.folder import RunFolder
+    from diora_model.training.trainer import Dev, train
+    from probing.bracketing.brackets import unlabelled_f1
+
+    sources = args.text or list(NLI_URLS)
+    as_released = RunFolder(args.out.expanduser()).check() == 1
+    sentences, dev = _read(sources, args, runtime, as_released), None
+    if not args.no_dev:
+        dataset = dataset_from(args)
+        if not dataset.is_treebank:
+            raise UserError(f"{dataset.name} holds no trees to choose by. Give a treebank, or --no-dev")
+        dev = Dev(
+            [sentence.words for sentence in dataset.dev],
+            lambda trees: unlabelled_f1(dataset.dev, trees, dataset.punctuation),
+            f"unlabelled F1 against {len(dataset.dev):,} gold dev trees of {dataset.name}",
+        )
+        held_out = [*dataset.dev, *dataset.test, *(() if args.keep_train_text else dataset.train)]
+        sentences = _without(held_out, sentences)
+    text_name = ", ".join(Path(source).name or source for source in sources)
+    train(sentences, recipe, args.out.expanduser(), dev=dev, text_name=text_name, runtime=runtime)
+
+
+def _read(
+    sources: Sequence[str], args: argparse.Namespace, runtime: Runtime, as_released: bool
+) -> Iterator[list[str]]:
+    from probing.corpora.nltk_data import cached_corpus
+    from probing.corpora.text import read_sentences
+
+    def locate(source: str) -> str:
+        if source not in (*NLI_URLS, _CONLL) or Path(source).exists():
+            return source
+        return str(cached_corpus(source, runtime) if source == _CONLL else download_nli(source, runtime))
+
+    original = not as_released and (
+        args.recipe == "paper" if args.original_text is None else args.original_text
+    )
+    yield from read_sentences(
+        list(map(locate, sources)),
+        encoding=args.encoding,
+        skip_bad=args.skip_bad,
+        columns=args.columns,
+        train_only=original,
+        repeats=original,
+        labelled_only=original,
+        as_released=as_released,
+    )
+
+
+def _without(held_out: Iterable[Sentence], sentences: Iterable[list[str]]) -> Iterator[list[str]]:
+    banned, dropped, kept = {letters(sentence.words) for sentence in held_out}, 0, 0
+    for words in sentences:
+        if letters(words) in banned:
+            dropped += 1
+        else:
+            kept += 1
+            yield words
+    if dropped and not kept:
+        raise UserError(
+            "every sentence of the text is in the treebank too, and was left out. "
+            "--keep-train-text keeps those of its train part, and --no-dev keeps all"
+        )
+    if dropped:
+        log.info("left out %d sentences of the text that are in the treebank too", dropped)

@@ -1,0 +1,55 @@
+"""The parser's input: a sentence for each line, in batches."""
+
+from __future__ import annotations
+
+import logging
+import re
+import sys
+from collections.abc import Iterable, Iterator
+
+from diora_model.architecture import MAX_WORDS, check_length
+from probing.corpora.sources import text_files
+from probing.corpora.text import split_tokens, tokenize
+
+# Enough for batches of equal length to fill up. Their vectors take a few tens of megabytes.
+_BATCH_WORDS = 20_000
+# From here on, a sentence takes seconds.
+_SLOW_WORDS = 150
+# The end of a sentence with another after it. A stop after a capitalised word may end an abbreviation.
+_SENTENCE_BREAK = re.compile(
+    r"""(?:(?<![\w.])(?!(?:vs|cf|al|etc|viz)\.)[a-z]{2,}[.?!]|(?<=\w) [.?!]|\d[.?!])["”')]*\s+["“(]?[A-Z]"""
+    r"""|\w[.?!]\s+(?:The|This|It|He|She|They|We|But|Then)\s|\w \. \w"""
+)
+
+log = logging.getLogger(__name__)
+
+
+def line_sentences(sources: list[str], encoding: str | None, tokenized: bool) -> Iterator[list[str]]:
+    warned = False
+    for file in (file for source in sources for file in text_files(source, encoding)):
+        for number, line in enumerate(file.lines(), start=1):
+            # Tokenizing only adds words, and would take long on a whole book in one line.
+            split = tokenized or len(line.split()) > MAX_WORDS
+            words = split_tokens(line if tokenized else " ".join(line.split())) if split else tokenize(line)
+            place = f"{file.name}, line {number}"
+            check_length(len(words), f"{place}: the sentence")
+            if not warned and (warned := bool(_SENTENCE_BREAK.search(line))):
+                log.warning(
+                    "%s seems to hold several sentences, and gets one tree. Put each sentence on a line of "
+                    "its own. Later lines are not reported",
+                    place,
+                )
+            if len(words) >= _SLOW_WORDS:
+                log.info("%s has %d words. Parsing it may take a minute or more", place, len(words))
+            yield list(map(sys.intern, words))
+
+
+def in_batches(sentences: Iterable[list[str]]) -> Iterator[list[list[str]]]:
+    batch, words = [], 0
+    for sentence in sentences:
+        batch.append(sentence)
+        if (words := words + len(sentence)) >= _BATCH_WORDS:
+            yield batch
+            batch, words = [], 0
+    if batch:
+        yield batch
