@@ -54,13 +54,12 @@ def evaluate(
     from probing.methods.table import METHODS, PROBES, TREES
     from probing.records.store import Store
     from probing.report import check_folder, write_all
-    from probing.report.frames import cluster_frame, probe_frame
+    from probing.report.frames import method_frame
     from probing.sweep.request import Request, tasks_for
     from probing.sweep.rows import Rows
     from probing.sweep.runner import Sweep
     from probing.tasks import task_named
 
-    frames = {"probe": probe_frame, "cluster": cluster_frame}
     for kind, value, known in (
         ("method", method, METHODS),
         ("probe", probe, PROBES),
@@ -92,5 +91,5 @@ def evaluate(
     for error in sweep.ledger.problems.values():
         if not isinstance(error, Unavailable):
             raise error
-    frame = frames[records[0].row.method](records)
+    frame = method_frame(records[0].row.method, records)
     return frame.sort_values("encoder", key=lambda names: names != name, kind="stable", ignore_index=True)

@@ -24,16 +24,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from probing.records.store import Store
-    from probing.report import write_all
+    from probing.report import check_folder
+    from probing.report.folder import refresh
     from probing.report.outline import headline_text, missing_text
 
     out = args.out.expanduser()
-    if not (records := Store(out).records()):
+    store = Store(out)
+    if not (records := store.records()):
         raise UserError(
             f"there are no records in {out / 'records'}; give --out the folder that a run wrote to"
         )
-    write_all(out)
-    print(headline_text(records), missing_text(records), f"Report: {out / 'report.html'}", sep="\n\n")
+    check_folder(out, {record.row.dataset for record in records})
+    results = refresh(store)
+    print(headline_text(results), missing_text(results, store.damaged), sep="\n\n")
+    print(f"\nReport: {out / 'report.html'}")
 
 
 if __name__ == "__main__":

@@ -10,8 +10,8 @@ from probing.ablations.ownership import FIGURES, PAGE, TABLE, OutputFolder
 from probing.ablations.scoring import Result
 from probing.records.schema import BOUNDS
 from probing.report.csv_files import csv_text
+from probing.report.figures import Plot
 from probing.report.figures.drawing import draw
-from probing.report.figures.plots import Curves, Line, Lines
 from probing.report.table import Column, Table, markdown_text, to_markdown, to_text, wrap
 
 FORMAT_VERSION = 1
@@ -34,8 +34,8 @@ def write_views(results: Sequence[Result], out: OutputFolder) -> str:
     tables = [table for table in (_curve_table(results), _argmax_table(results)) if table.rows]
     notes = [_budget(results), *dict.fromkeys(_absence(result) for result in results if not result.record.ok)]
     parts = ["# Ablations of DIORA", *map(markdown_text, notes), *(to_markdown(t).rstrip() for t in tables)]
-    if panels := [panel for ablation in _CURVES if (panel := _panel(results, ablation)).lines]:
-        files.update(zip(FIGURES, draw(Curves(panels)), strict=True))
+    if points := [point for ablation in _CURVES for point in _points(results, ablation)]:
+        files.update(zip(FIGURES, draw(Plot("curves", points)), strict=True))
         parts.append(f"![Labelled F1 on dev by the number of codes and of layers]({FIGURES[0]})")
     out.replace(files | {PAGE: ("\n\n".join(parts) + "\n").encode()})
     return "\n\n".join([*map(wrap, notes), *map(to_text, tables)])
@@ -149,19 +149,18 @@ def _argmax_table(results: Sequence[Result]) -> Table:
     return Table("", "The argmax of 25 codes in place of k-means, on max10", columns, [rows], [note])
 
 
-def _panel(results: Sequence[Result], ablation: str) -> Lines:
+def _points(results: Sequence[Result], ablation: str) -> list[dict[str, object]]:
     own = [
         r for r in results if r.ablation == ablation and r.record.ok and r.record.row.encoder not in BOUNDS
     ]
-    lines = []
-    for curve in _grouped(own, lambda result: result.record.row.encoder):
-        encoder = curve[0].record.row.encoder
-        groups = _grouped(curve, lambda result: getattr(result.model, ablation))
-        points = sorted((getattr(g[0].model, ablation), fmean(_scores(g, "f1_mean"))) for g in groups)
-        x, y = zip(*points, strict=True)
-        lines.append(Line(_NAMES[encoder], list(_NAMES).index(encoder), x, y, dashed=ablation == "layers"))
-    ticks = [(x, str(x)) for x in sorted({x for line in lines for x in line.x})]
+    own.sort(key=lambda result: getattr(result.model, ablation))
     facts = results[0].training
     kind = "With a codebook" if ablation == "codes" else "No codebook"
     title = f"{kind} (cell size {facts['size']}, {facts['steps']:,} steps)".replace(" steps", "\u00a0steps")
-    return Lines(title, _CURVES[ablation], "Labelled F1 on dev, gold trees", lines, ticks)
+    panel = {"panel": title, "x_axis": _CURVES[ablation], "y_axis": "Labelled F1 on dev, gold trees"}
+    points = []
+    for group in _grouped(own, lambda result: (result.record.row.encoder, getattr(result.model, ablation))):
+        encoder, x = group[0].record.row.encoder, getattr(group[0].model, ablation)
+        line = {"name": _NAMES[encoder], "style": list(_NAMES).index(encoder), "dashed": ablation == "layers"}
+        points.append({**panel, **line, "x": x, "tick": str(x), "y": fmean(_scores(group, "f1_mean"))})
+    return points

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from pathlib import Path
 
+from probing.records.store import Store
+
 
 def check_folder(out: Path, datasets: Iterable[str] | None = None) -> None:
     """Make sure that writing the views in `out` would overwrite none of the user's files. Nothing is written.
@@ -22,24 +24,16 @@ def check_folder(out: Path, datasets: Iterable[str] | None = None) -> None:
 
 
 def write_all(out: Path) -> None:
-    """Write every view of the records in `out`. The same records always give the same bytes.
-
-    The records are read under a lock, so of several runs that end together, the last writes all their rows.
-    """
-    from filelock import FileLock
-
+    """Write every view of the records in `out`. The same records always give the same bytes."""
     from probing.report.folder import refresh
 
-    out = Path(out)
     check_folder(out, ())
-    out.mkdir(parents=True, exist_ok=True)
-    with FileLock(out / ".tables.lock"):
-        refresh(out)
+    refresh(Store(out))
 
 
 def headline(out: Path) -> str:
     """The summary of the records in `out`, for the terminal."""
-    from probing.records.store import Store
     from probing.report.outline import headline_text
+    from probing.report.tidy import Results
 
-    return headline_text(Store(out).records())
+    return headline_text(Results(Store(out).records()))

@@ -2,30 +2,40 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict
 from pathlib import Path
+
+from filelock import FileLock
 
 from baselines.runtime.files import digest
 from probing.records.store import Store
 from probing.report import outline
-from probing.report.content.blocks import walk
 from probing.report.csv_files import to_csv
-from probing.report.figures.plots import Figure
+from probing.report.document import Figure, walk
 from probing.report.frames import all_frames
 from probing.report.ownership import Folder
-from probing.report.page import render
 from probing.report.table import Table, to_latex, to_markdown
-from probing.statistics.analysis import Analysis
+from probing.report.tidy import Results
 
 _DRAWING_CODE = Path(__file__).parent / "figures" / "drawing.py"
 
 
-def refresh(out: Path) -> None:
-    """Bring every view in `out` up to date. The caller holds the folder's lock."""
-    folder, analysis = Folder(out), Analysis(Store(out).records())
-    texts = {name: to_csv(frame) for name, frame in all_frames(analysis).items()}
-    texts["summary.md"] = outline.summary_markdown(analysis)
-    report = outline.outline(analysis, outline.REPORT)
+def refresh(store: Store) -> Results:
+    """Bring every view in the store's folder up to date.
+
+    The records are read under a lock, so of several runs that end together, the last writes all their rows.
+    """
+    store.out.mkdir(parents=True, exist_ok=True)
+    with FileLock(store.out / ".tables.lock"):
+        results = Results(store.records())
+        _write(store.out, results, store.damaged)
+    return results
+
+
+def _write(out: Path, results: Results, damaged: set[Path]) -> None:
+    folder = Folder(out)
+    texts = {name: to_csv(frame) for name, frame in all_frames(results).items()}
+    texts["summary.md"] = outline.summary_markdown(results, damaged)
+    report = outline.outline(results, outline.REPORT, damaged)
     files: dict[str, bytes] = {}
     stamps: dict[str, str] = {}
     pictures = {}
@@ -35,7 +45,7 @@ def refresh(out: Path) -> None:
             texts[f"tables/{block.name}.tex"] = to_latex(block)
         elif isinstance(block, Figure):
             names = f"figures/{block.name}.png", f"figures/{block.name}.pdf"
-            stamp = digest(asdict(block.plot), _DRAWING_CODE.read_text("utf-8"))
+            stamp = digest(block.plot, _DRAWING_CODE.read_text("utf-8"))
             if all(folder.is_current(name, stamp) for name in names):
                 files |= {name: (out / name).read_bytes() for name in names}
             else:
@@ -44,7 +54,7 @@ def refresh(out: Path) -> None:
                 files |= dict(zip(names, draw(block.plot), strict=True))
             stamps |= dict.fromkeys(names, stamp)
             pictures[block.name] = files[names[0]]
-    texts["report.html"] = render(report, pictures)
+    texts["report.html"] = outline.page(report, pictures)
     files |= {name: text.encode(errors="backslashreplace") for name, text in texts.items()}
     # The folder is looked at again, since drawing takes long enough for the user to save a file.
     Folder(out).replace(files, stamps)

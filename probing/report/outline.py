@@ -2,79 +2,74 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+import base64
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from pathlib import Path
 
-from probing.records.schema import Record
-from probing.report.content import answer, appendix, checks, clusters, errors, layers, parsing
-from probing.report.content.blocks import Dataset, Section
+from diora_model.shipped import CHECKPOINTS
+from probing.encoders.families import SHIPPED
+from probing.methods.table import METHODS, TREES
+from probing.report import dataset, paper, tidy
+from probing.report.document import TEMPLATES, Block, Section, build, walk
 from probing.report.table import Table, markdown_text, one_line, to_markdown, to_text, wrap
-from probing.statistics.analysis import Analysis
 
-Builder = Callable[[Dataset], Section | None]
-
-HEADLINE: Sequence[Builder] = (answer.answer,)
-SUMMARY: Sequence[Builder] = (*HEADLINE, checks.checks, parsing.parsing)
-REPORT: Sequence[Builder] = (
-    *HEADLINE,
-    checks.checks,
-    layers.layers,
-    errors.errors,
-    parsing.parsing,
-    clusters.inside_clusters,
-    answer.other_comparisons,
-    appendix.all_variants,
-    appendix.provenance,
-)
+HEADLINE = ("answer",)
+SUMMARY = (*HEADLINE, "checks", "paper")
+REPORT = (*HEADLINE, "checks", "layers", "errors", "paper", "clusters", "appendix", "missing")
 NO_RECORDS = "There are no results yet."
 
+TEMPLATES.globals |= {"METHODS": METHODS, "TREES": TREES, "SHIPPED": (SHIPPED, *CHECKPOINTS)}
+TEMPLATES.globals |= {"views": dataset, "paper": paper, "tidy": tidy}
 
-def _datasets(analysis: Analysis) -> list[Dataset]:
-    return [Dataset(name, analysis) for name in sorted({record.row.dataset for record in analysis.records})]
 
-
-def outline(analysis: Analysis, builders: Sequence[Builder]) -> list[Section]:
-    """A section for each dataset, which holds those of `builders` that have something to show."""
+def outline(results: tidy.Results, templates: Sequence[str], damaged: Collection[Path] = ()) -> list[Section]:
+    """A section for each dataset, which holds those of the templates that have something to show."""
+    names = sorted({record.row.dataset for record in results.analysis.records})
+    lost = sorted(path.name for path in damaged)
     return [
-        Section(data.name, [built for build in builders if (built := build(data))])
-        for data in _datasets(analysis)
+        Section(name, build(templates, data=dataset.Dataset(name, results), damaged=lost)) for name in names
     ]
 
 
-def summary_markdown(analysis: Analysis) -> str:
+def page(report: Sequence[Section], pictures: Mapping[str, bytes]) -> str:
+    """`report.html`, which needs no other file: each figure's PNG is inside it."""
+    encoded = {name: base64.b64encode(png).decode() for name, png in pictures.items()}
+    return TEMPLATES.get_template("report.html").render(datasets=report, pictures=encoded)
+
+
+def summary_markdown(results: tidy.Results, damaged: Collection[Path] = ()) -> str:
     """`summary.md`: the main sentences and tables."""
-    parts = ["# Summary\n"]
-    for dataset in outline(analysis, SUMMARY):
-        parts.append(f"## {markdown_text(dataset.title)}\n")
-        for section in _sections(dataset):
-            if body := _written(section, lambda text: markdown_text(text) + "\n", to_markdown):
+    parts = []
+    for title, sections in outline(results, SUMMARY, damaged):
+        parts.append(f"## {markdown_text(title)}\n")
+        for section in (block for block in sections if isinstance(block, Section)):
+            if body := _written(section.blocks, lambda text: markdown_text(text) + "\n", to_markdown):
                 parts += [f"### {section.title}\n", *body]
-    return "\n".join(parts if analysis.records else [*parts, NO_RECORDS + "\n"])
+    return "\n".join(["# Summary\n", *(parts or [NO_RECORDS + "\n"])])
 
 
-def headline_text(records: Iterable[Record]) -> str:
+def plain_text(blocks: Iterable[Block]) -> str:
+    """Paragraphs and tables for the terminal."""
+    return "\n\n".join(_written(walk(blocks), wrap, to_text))
+
+
+def headline_text(results: tidy.Results) -> str:
     """The answer for each dataset, for the terminal."""
-    sections = [section for dataset in outline(Analysis(records), HEADLINE) for section in _sections(dataset)]
-    return (
-        "\n\n".join(part for section in sections for part in _written(section, wrap, to_text)) or NO_RECORDS
-    )
+    return plain_text(outline(results, HEADLINE)) or NO_RECORDS
 
 
-def missing_text(records: Iterable[Record]) -> str:
+def missing_text(results: tidy.Results, damaged: Collection[Path] = ()) -> str:
     """The work that was asked for and has no result, for the terminal."""
+    datasets = outline(results, ["missing"])
     lines = [
-        f"{data.name}: {line}" for data in _datasets(Analysis(records)) for line in appendix.missing(data)
+        f"{title}: {line}" for title, blocks in datasets for line in walk(blocks) if isinstance(line, str)
     ]
-    return (
-        "\n".join(["Missing:", *(f"- {one_line(line)}" for line in lines)])
-        if lines
-        else "Nothing is missing."
-    )
+    lines += [f"{path} is damaged; run its variant again." for path in sorted(damaged)]
+    return "\n- ".join(["Missing:", *map(one_line, lines)]) if lines else "Nothing is missing."
 
 
-def _sections(dataset: Section) -> list[Section]:
-    return [block for block in dataset.blocks if isinstance(block, Section)]
-
-
-def _written(section: Section, paragraph: Callable[[str], str], table: Callable[[Table], str]) -> list[str]:
-    blocks = (block for block in section.blocks if isinstance(block, str | Table))
-    return [paragraph(block) if isinstance(block, str) else table(block) for block in blocks]
+def _written(
+    blocks: Iterable[Block], paragraph: Callable[[str], str], table: Callable[[Table], str]
+) -> list[str]:
+    shown = (block for block in blocks if isinstance(block, str | Table))
+    return [paragraph(block) if isinstance(block, str) else table(block) for block in shown]

@@ -17,12 +17,13 @@ from typing import Any
 
 from baselines.errors import UserError
 from baselines.runtime.files import write_atomically
+from probing.methods.table import METHODS
 
 MANIFEST, HISTORY = "outputs.json", ".outputs-history"
 FORMAT_VERSION = 1
 
 _OUR_NAMES = re.compile(
-    r"(probe|cluster|summary|pairs|per_label|by_length|scores)\.csv|summary\.md|report\.html"
+    rf"({'|'.join(METHODS)}|summary|pairs|per_label|by_length|scores)\.csv|summary\.md|report\.html"
     r"|tables/(?P<table>[a-z0-9-]+)_([\w-]+-summary|probes|pairs|labels|table-[12]|cluster-measures"
     r"|clusters_[\w-]+)\.(md|tex)"
     r"|figures/(?P<figure>[a-z0-9-]+)_(scores|confusions|learning-curves|span-length|verb-tags"

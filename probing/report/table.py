@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import re
 import textwrap
-import unicodedata
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from itertools import groupby
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, groupby
+from string import Template
+
+from tabulate import tabulate
 
 WIDTH = 110
 
@@ -56,33 +58,10 @@ class Table:
         runs = [(group, len(list(run))) for group, run in groupby(column.group for column in self.columns)]
         return runs if any(group for group, _ in runs) else []
 
-    def without_empty_columns(self) -> Table:
-        """The same, less the columns that no row fills."""
-        kept = [index for index in range(len(self.columns)) if any(row[index] for row in self.rows)]
-        sections = [
-            [[row[index] for index in kept] for row in section] for section in self.sections if section
-        ]
-        return replace(self, columns=[self.columns[index] for index in kept], sections=sections)
-
 
 def one_line(text: str) -> str:
     """Line ends and other control characters become spaces."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]", " ", text)
-
-
-def _width(text: str) -> int:
-    return sum(0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
-
-
-def _aligned(table: Table, lines: list[list[str]]) -> list[list[str]]:
-    widths = [max(3, *map(_width, cells)) for cells in zip(*lines, strict=True)]
-    return [
-        [
-            cell + " " * (width - _width(cell)) if column.text else " " * (width - _width(cell)) + cell
-            for cell, width, column in zip(line, widths, table.columns, strict=True)
-        ]
-        for line in lines
-    ]
 
 
 def wrap(text: str) -> str:
@@ -90,17 +69,19 @@ def wrap(text: str) -> str:
     return textwrap.fill(one_line(text), WIDTH, break_long_words=False, break_on_hyphens=False)
 
 
+def _laid_out(table: Table, style: str, escape: Callable[[str], str]) -> str:
+    return tabulate(
+        [[*map(escape, row)] for row in table.rows],
+        [escape(column.full_heading) for column in table.columns],
+        style,
+        disable_numparse=True,
+        colalign=["left" if column.text else "right" for column in table.columns] if table.rows else None,
+    )
+
+
 def to_text(table: Table) -> str:
     """Aligned columns for the terminal."""
-    lines = [
-        [column.full_heading for column in table.columns],
-        *([*map(one_line, row)] for row in table.rows),
-    ]
-    head, *body = _aligned(table, lines)
-    ruled = (head, ["-" * _width(cell) for cell in head], *body)
-    return "\n".join(
-        [wrap(table.title), *("  ".join(line).rstrip() for line in ruled), *map(wrap, table.notes)]
-    )
+    return "\n".join([wrap(table.title), _laid_out(table, "simple", one_line), *map(wrap, table.notes)])
 
 
 def markdown_text(text: str) -> str:
@@ -115,16 +96,12 @@ def markdown_text(text: str) -> str:
 
 def to_markdown(table: Table) -> str:
     """The title in bold, a pipe table, and the notes."""
-    lines = [[markdown_text(column.full_heading) for column in table.columns]]
-    for row in table.rows:
-        lines.append([f"**{markdown_text(c)}**" if isinstance(c, Strong) else markdown_text(c) for c in row])
-    head, *body = _aligned(table, lines)
-    rule = [
-        "-" * (_width(cell) - 1) + ("-" if column.text else ":")
-        for cell, column in zip(head, table.columns, strict=True)
-    ]
-    grid = "\n".join(f"| {' | '.join(line)} |" for line in (head, rule, *body))
-    return "\n\n".join([f"**{markdown_text(table.title)}**", grid, *map(markdown_text, table.notes)]) + "\n"
+
+    def cell(text: str) -> str:
+        return f"**{markdown_text(text)}**" if isinstance(text, Strong) else markdown_text(text)
+
+    parts = [cell(Strong(table.title)), _laid_out(table, "pipe", cell), *map(markdown_text, table.notes)]
+    return "\n\n".join(parts) + "\n"
 
 
 _LATEX = str.maketrans(
@@ -141,53 +118,50 @@ _LATEX = str.maketrans(
         '"': r"\texttt{\char34}",
         "`": r"\textasciigrave{}",
         "±": r"$\pm$",
+        "×": r"$\times$",
         "−": "$-$",
         "–": "--",
     }
 )
 
 
+_FLOAT = Template(r"""% Needs \usepackage{booktabs,graphicx}
+\begin{table}
+\centering\small\setlength{\tabcolsep}{4pt}
+\caption{$title}\label{tab:$name}
+\smallskip
+\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%
+$tabular}
+\par\smallskip\raggedright\footnotesize
+$notes\end{table}
+""")
+
+
 def _latex(text: str) -> str:
     pieces = re.split(r"(?<=([-',]))(?=\1)", one_line(text))[::2]  # or -- and '' would become ligatures
     escaped = "{}".join(piece.translate(_LATEX) for piece in pieces)
+    escaped = re.sub(r"(?:(DIORA)(\{\*\})?|(ELMo))\\_(CB|CI)\b", r"\1\2\3\\textsubscript{\4}", escaped)
     return rf"\textbf{{{escaped}}}" if isinstance(text, Strong) else escaped
-
-
-def _latex_columns(table: Table) -> str:
-    """Long text wraps, or the whole table would shrink to fit it."""
-    long = [any(len(row[index]) > 50 for row in table.rows) for index in range(len(table.columns))]
-    kinds = zip(table.columns, long, strict=True)
-    return "".join(r"p{0.65\linewidth}" if wraps else "l" if column.text else "r" for column, wraps in kinds)
 
 
 def to_latex(table: Table) -> str:
     """A `table` float that needs the booktabs and graphicx packages. It shrinks to fit the page."""
-    head = []
-    if table.groups:
-        head.append(" & ".join(rf"\multicolumn{{{n}}}{{c}}{{{_latex(g)}}}" for g, n in table.groups) + r" \\")
-        first = 1
-        for group, size in table.groups:
-            if group:
-                head.append(rf"\cmidrule(lr){{{first}-{first + size - 1}}}")
-            first += size
-    lines = [
-        r"% Needs \usepackage{booktabs,graphicx}",
-        r"\begin{table}",
-        r"\centering\small\setlength{\tabcolsep}{4pt}",
-        rf"\caption{{{_latex(table.title)}}}",
-        r"\smallskip",
-        r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-        rf"\begin{{tabular}}{{{_latex_columns(table)}}}",
-        r"\toprule",
-        *head,
-    ]
-    for section in ([[column.heading for column in table.columns]], *table.sections):
-        # The braces keep a rule from reading the next row's opening bracket as its argument.
-        lines += [*("{}" + " & ".join(map(_latex, row)) + r" \\" for row in section), r"\midrule"]
-    lines[-1:] = [r"\bottomrule", r"\end{tabular}}"]
-    if table.notes:
-        lines += [
-            r"\par\smallskip\raggedright\footnotesize",
-            *(rf"{_latex(note)}\par" for note in table.notes),
-        ]
-    return "\n".join([*lines, r"\end{table}", ""])
+    import pandas as pd
+
+    groups, headings = ([_latex(getattr(c, part)) for c in table.columns] for part in ("group", "heading"))
+    # A rule is written in front of the first cell under it.
+    ends = zip(table.groups, accumulate(size for _, size in table.groups), strict=True)
+    rules = "".join(rf"\cmidrule(lr){{{end - size + 1}-{end}}}" for (group, size), end in ends if group)
+    headings[0] = rules + headings[0]
+    cells = pd.DataFrame([[*map(_latex, row)] for row in table.rows])
+    cells.loc[list(accumulate(map(len, table.sections[:-1]))), 0] = r"\midrule{}" + cells[0]
+    cells.columns = pd.MultiIndex.from_arrays([groups, headings] if table.groups else [headings])
+    kinds = (
+        r"p{0.65\linewidth}" if max(map(len, own)) > 60 else "l" if column.text else "r"  # long text wraps
+        for column, own in zip(table.columns, zip(*table.rows, strict=True), strict=True)
+    )
+    tabular = cells.style.hide().to_latex(column_format="".join(kinds), hrules=True, multicol_align="c")
+    notes = "".join(f"{_latex(note)}\\par\n" for note in table.notes)
+    return _FLOAT.substitute(
+        title=_latex(table.title), name=table.name, tabular=tabular.rstrip(), notes=notes
+    )

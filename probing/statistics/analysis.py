@@ -6,19 +6,15 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
+from operator import attrgetter
 
+from probing.methods.table import METHODS
 from probing.records.schema import BOUNDS, NOT_RUN, Record, Row
-from probing.statistics.comparisons import Comparison, Entry, metric
+from probing.statistics.comparisons import Comparison, Entry, score
 from probing.statistics.intervals import Interval, intervals
 from probing.statistics.order import row_order
-from probing.statistics.selection import (
-    Family,
-    best_on_dev,
-    family,
-    setup,
-    sweep_setup,
-    variant,
-)
+from probing.statistics.selection import Family, best_on_dev, family, sweep_setup, variant
+from probing.tasks import TASKS, task_named
 
 
 class Analysis:
@@ -32,7 +28,7 @@ class Analysis:
     def __init__(self, records: Iterable[Record]) -> None:
         self.records = sorted(records, key=lambda record: row_order(record.row))
         self.rows = [record for record in self.records if record.row.replicate == 0]
-        self._by_row = {record.row: record for record in self.records}
+        self.by_row = {record.row: record for record in self.records}
         self._replicates: dict[Row, list[Record]] = defaultdict(list)
         self._groups: dict[Row, dict[Family, list[Record]]] = {}
         for record in self.records:
@@ -40,11 +36,11 @@ class Analysis:
             if row.replicate:
                 self._replicates[replace(row, replicate=0)].append(record)
             elif row.encoder not in BOUNDS:
-                self._groups.setdefault(setup(row), {}).setdefault(family(row), []).append(record)
+                self._groups.setdefault(row.setup, {}).setdefault(family(row), []).append(record)
 
     @cached_property
     def intervals(self) -> dict[Row, Interval]:
-        """The 95% interval of each row's test accuracy or mean F1."""
+        """The 95% interval of each row's score."""
         return intervals(self.rows)
 
     @cached_property
@@ -53,21 +49,18 @@ class Analysis:
         return {where: self._compare(where) for where in self._groups}
 
     def seed_scores(self, record: Record) -> list[float]:
-        """The row's `metric` under each probe seed, its own first."""
+        """The row's score under each seed: those that it averages, or else its own and its repeats'."""
         repeats = [other for other in self._replicates.get(record.row, []) if _same_vectors(record, other)]
-        return [one.scores[metric(one.row)] for one in (record, *repeats) if metric(one.row) in one.scores]
-
-    def control(self, record: Record) -> Record | None:
-        """For a label probe, the same probe of the same vectors on the control task."""
-        if record.row.task != "label":
-            return None
-        other = self._by_row.get(replace(record.row, task="control"))
-        return other if other and _same_vectors(record, other) else None
+        return record.seed_scores or [own for own in map(score, (record, *repeats)) if own is not None]
 
     def selectivity(self, record: Record) -> float | None:
-        """Test accuracy on the real labels less that on the control task (Hewitt and Liang 2019)."""
-        control = self.control(record)
-        return record.scores["test_accuracy"] - control.scores["test_accuracy"] if control else None
+        """The score less that of the same probe on the task's control task (Hewitt and Liang 2019)."""
+        for task in TASKS:
+            if record.row.task and task_named(task).control_of == record.row.task:
+                control = self.by_row.get(replace(record.row, task=task))
+                if control and _same_vectors(record, control):
+                    return (record.score or 0) - (control.score or 0)
+        return None
 
     def _compare(self, where: Row) -> Comparison:
         entries = [self._choose(where, name) for name in self._groups[where]]
@@ -94,14 +87,13 @@ class Analysis:
 
     def _bounds(self, where: Row) -> list[Entry]:
         """The bounds on the same spans. They hold whatever the probe, projection or number of clusters."""
-        axes = ("method", "dataset", "task", "setting", "trees", "split", "binarize")
+        spans = attrgetter("method", "dataset", "task", "setting", "trees", "split", "binarize")
+        names = [bound.encoder for bound in METHODS[where.method].bounds(where)]
         found: dict[str, Entry] = {}
         for record in self.rows:
-            if record.row.encoder in BOUNDS and all(
-                getattr(record.row, a) == getattr(where, a) for a in axes
-            ):
+            if record.row.encoder in names and spans(record.row) == spans(where):
                 found.setdefault(record.row.encoder, Entry(record))
-        return [] if where.probe == "mdl" else [found[name] for name in BOUNDS if name in found]
+        return [found[name] for name in names if name in found]
 
     def _finished(self, where: Row, name: Family) -> tuple[Record, ...]:
         return tuple(record for record in self._groups.get(where, {}).get(name, []) if record.ok)
@@ -111,11 +103,10 @@ class Analysis:
         records, scored = self._groups[where][name], self._finished(where, name)
         if not scored:
             return Entry(_without_scores(where, records[0], records[0].status))
-        by_variant = {variant(record.row): record for record in records}
-        own = self._finished(_dev_setup(where), name)
-        if not own and where.trees == "induced":  # Such a row does not say how dev was binarized.
-            own = self._finished(replace(_dev_setup(where), binarize="left"), name)
-        swept = self._finished(sweep_setup(where.method, where.dataset), name)
+        on_dev = (self._finished(dev, name) for dev in METHODS[where.method].chosen_on(where))
+        own = next(filter(None, on_dev), ())
+        sweeps = (sweep_setup(where.method, where.dataset, task) for task in (None, where.task))
+        swept = max((self._finished(sweep, name) for sweep in sweeps), key=len)
         if not own and not swept:
             if len(scored) == 1:
                 return Entry(scored[0], (), scored)
@@ -124,19 +115,11 @@ class Analysis:
         winner = best_on_dev(own or swept)
         # The main sweep's winner had all of that sweep's chances, however few variants were run here.
         carried = len(swept) > len(own) and variant(best_on_dev(swept).row) == variant(winner.row)
-        encoder, model, subwords, pool, layer = variant(winner.row)
-        row = replace(where, encoder=encoder, model=model, subwords=subwords, pool=pool, layer=layer)
+        row = replace(where, **variant(winner.row))  # type: ignore[arg-type]
         absent = Record(row, "", NOT_RUN + "the variant chosen on dev has not been run in this comparison")
         tried = swept if carried else own
-        unfinished = len(self._groups[setup(tried[0].row)][name]) - len(tried)
-        return Entry(by_variant.get(variant(row), absent), tried, scored, winner, unfinished)
-
-
-def _dev_setup(where: Row) -> Row:
-    """The setup whose dev scores choose for `where`. The control task follows the real one."""
-    if where.method == "probe":
-        return replace(where, task="label") if where.task == "control" else where
-    return replace(where, setting="full", trees="gold", split="dev", binarize=where.binarize or "right")
+        unfinished = len(self._groups[tried[0].row.setup][name]) - len(tried)
+        return Entry(self.by_row.get(row, absent), tried, scored, winner, unfinished)
 
 
 def _without_scores(where: Row, member: Record, status: str) -> Record:

@@ -7,23 +7,46 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
 from statistics import median
+from typing import NamedTuple
 
 from probing.encoders.families import is_control
+from probing.methods.table import METHODS, task_of
 from probing.records.schema import BOUNDS, Record, Row
-from probing.statistics.selection import Family, best_on_dev, dev_score, family
+from probing.statistics.selection import Family, best_on_dev, family, sign, sweep_setup
 from probing.statistics.significance import ALPHA, holm, paired_p
 
 
-def metric(row: Row) -> str:
-    """The score that rows of this setup are compared by. Higher is better."""
-    if row.method == "cluster":
-        return "f1_mean"
-    return "compression" if row.probe == "mdl" else "test_accuracy"
+class Measure(NamedTuple):
+    """What the rows of a setup are compared by.
+
+    Attributes:
+        column: its name in `Record.scores`.
+        counted: whether it is the task's metric, which alone has intervals and tests. Compression is not.
+    """
+
+    column: str
+    title: str
+    counted: bool
+
+
+def measure(record: Record) -> Measure:
+    """The measure of a record's setup. The record names its metric even if the task is not defined now."""
+    row, task, method = record.row, task_of(record.row), METHODS[record.row.method]
+    name = record.metric or (task.metric.name if task else "")
+    column = method.column(row, name)
+    if column != method.column(sweep_setup(row.method, row.dataset), name):
+        return Measure(column, column, False)
+    return Measure(column, task.metric.title if task and task.metric.name == name else name, True)
 
 
 def score(record: Record) -> float | None:
-    """The record's `metric`, if it has been run."""
-    return record.scores.get(metric(record.row))
+    """The record's `measure`, if it has been run."""
+    return record.scores.get(measure(record).column)
+
+
+def kind(row: Row) -> str:
+    """`encoder`, `control` or `bound`."""
+    return "bound" if row.encoder in BOUNDS else "control" if is_control(row.encoder) else "encoder"
 
 
 @dataclass(frozen=True)
@@ -50,57 +73,49 @@ class Entry:
         return self.record.row
 
     @property
-    def kind(self) -> str:
-        """`encoder`, `control` or `bound`."""
-        name = self.row.encoder
-        return "bound" if name in BOUNDS else "control" if is_control(name) else "encoder"
-
-    @property
     def variants_tried(self) -> int:
         """How many chances the family had."""
         return len(self.tried) or len(self.scored)
 
     @property
-    def dev(self) -> float | None:
-        """The chosen variant's dev score."""
-        return dev_score(self.on_dev) if self.on_dev else None
-
-    @property
     def dev_median(self) -> float | None:
-        """The median dev score of the variants tried, if `dev` is one of those scores."""
-        return median(map(dev_score, self.tried)) if any(one is self.on_dev for one in self.tried) else None
+        """The median dev score of the variants tried, if `on_dev` is one of them."""
+        return median(one.dev or 0 for one in self.tried) if self.on_dev in self.tried else None
 
     @property
     def median(self) -> float | None:
         """The median score here, if all the variants tried were scored here."""
         if not self.scored or len(self.scored) < len(self.tried):
             return None
-        return median(record.scores[metric(record.row)] for record in self.scored)
+        return median(score(record) or 0 for record in self.scored)
 
 
-@dataclass(frozen=True)
-class Gap:
-    """A paired test: `first` scores `difference` points above `second`."""
+class Gap(NamedTuple):
+    """A paired test between two records."""
 
     first: Record
     second: Record
-    difference: float
     p: float
     p_holm: float
 
     @property
+    def difference(self) -> float:
+        """The first score less the second."""
+        return (self.first.score or 0) - (self.second.score or 0)
+
+    @property
     def verdict(self) -> str:
-        """Where `first` stands: `above`, `below`, or `tied` if the test cannot tell them apart."""
-        return "tied" if self.p_holm >= ALPHA else "above" if self.difference > 0 else "below"
+        """Whether `first` ranks `above` or `below`; `tied` if the difference is not significant."""
+        return (
+            "tied" if self.p_holm >= ALPHA else "above" if sign(self.first) * self.difference > 0 else "below"
+        )
 
 
 def gaps(pairs: Iterable[tuple[Record, Record]]) -> list[Gap]:
     """Test the pairs that can be tested, and correct for their number."""
-    tested = [(one, other, p) for one, other in pairs if (p := paired_p(one, other)) is not None]
-    return [
-        Gap(one, other, one.scores[metric(one.row)] - other.scores[metric(other.row)], p, corrected)
-        for (one, other, p), corrected in zip(tested, holm([p for *_, p in tested]), strict=True)
-    ]
+    pairs = list(pairs)
+    tested = [(*pair, p) for pair, p in zip(pairs, paired_p(pairs), strict=True) if p is not None]
+    return [Gap(*test, p) for test, p in zip(tested, holm([p for *_, p in tested]), strict=True)]
 
 
 @dataclass(frozen=True)
@@ -117,15 +132,18 @@ class Comparison:
     @property
     def rivals(self) -> list[Entry]:
         """The encoders and controls that have a score."""
-        return [entry for entry in self.entries if entry.record.ok and entry.kind != "bound"]
+        return [entry for entry in self.entries if entry.record.ok and kind(entry.row) != "bound"]
+
+    @cached_property
+    def measure(self) -> Measure:
+        """What its rows are compared by."""
+        return measure((self.rivals or self.entries)[0].record)
 
     @property
     def testable(self) -> bool:
-        """Not so on dev, where the choices were made, nor where the score is no sum over sentences.
-
-        Nor on the control task, where a high score is no merit.
-        """
-        return self.setup.split != "dev" and self.setup.probe != "mdl" and self.setup.task != "control"
+        """Not so on dev, where the choices were made, nor on a control task, where no score is a merit."""
+        task = task_of(self.setup)
+        return self.setup.split != "dev" and self.measure.counted and not (task and task.control_of)
 
     @cached_property
     def best(self) -> Entry | None:
@@ -138,14 +156,14 @@ class Comparison:
         """Every pair of chosen variants, corrected together."""
         return gaps(combinations([entry.record for entry in self.rivals], 2)) if self.testable else []
 
-    def gap(self, first: Entry, second: Entry) -> Gap | None:
-        """The test of `pairs` between two entries, seen from the first."""
-        for gap in self.pairs:
-            if (gap.first.row, gap.second.row) == (first.row, second.row):
-                return gap
-            if (gap.second.row, gap.first.row) == (first.row, second.row):
-                return Gap(gap.second, gap.first, -gap.difference, gap.p, gap.p_holm)
-        return None
+    def gap(self, first: Record, second: Record) -> Gap | None:
+        """The test of `pairs` between two chosen variants, seen from the first."""
+        gap = self._by_rows.get(frozenset((first.row, second.row)))
+        return gap and gap._replace(first=first, second=second)
+
+    @cached_property
+    def _by_rows(self) -> dict[frozenset[Row], Gap]:
+        return {frozenset((gap.first.row, gap.second.row)): gap for gap in self.pairs}
 
     @cached_property
     def variant_gaps(self) -> dict[Row, Gap]:
@@ -153,5 +171,5 @@ class Comparison:
         if self.best is None:
             return {}
         best = self.best.record
-        others = [record for entry in self.entries if entry.kind != "bound" for record in entry.scored]
+        others = [record for entry in self.entries if kind(entry.row) != "bound" for record in entry.scored]
         return {gap.first.row: gap for gap in gaps((one, best) for one in others if one.row != best.row)}

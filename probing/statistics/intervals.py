@@ -1,4 +1,4 @@
-"""95% intervals, by bootstrap over sentences: the spans of one sentence are not independent."""
+"""The bootstrap over units, which are mostly sentences: the spans of one sentence are not independent."""
 
 from __future__ import annotations
 
@@ -7,7 +7,9 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from probing.methods.table import metric_of
 from probing.records.schema import Record, Row
+from probing.tasks import Metric
 
 RESAMPLES = 2000
 _WEIGHTS_AT_ONCE = 4_000_000
@@ -15,51 +17,42 @@ _WEIGHTS_AT_ONCE = 4_000_000
 Interval = tuple[float, float]
 
 
-def bootstrap(correct: np.ndarray, total: np.ndarray) -> np.ndarray:
-    """Percentile intervals of sum(correct) / sum(total), for many systems on the same resamples.
-
-    The sums are of whole numbers, so an interval depends neither on the machine nor on the other systems.
+def bootstrap(metric: Metric, counts: np.ndarray) -> np.ndarray:
+    """The scores of many systems on the same resamples, which do not depend on the other systems.
 
     Args:
-        correct: (systems, sentences) counts.
-        total: (systems, sentences) counts.
+        counts: (systems, the metric's counts, units).
 
     Returns:
-        (systems, 2), the low and high ends.
-
-    >>> bootstrap(np.array([[1, 2, 3]]), np.array([[2, 4, 6]])).tolist()
-    [[0.5, 0.5]]
+        (systems, RESAMPLES), with NaN for a resample that holds no example.
     """
-    systems, sentences = correct.shape
-    counts = np.concatenate([correct, total]).astype(np.float64)
+    systems, kinds, units = counts.shape
+    stacked = counts.reshape(-1, units).astype(np.float64)
     random = np.random.RandomState(0)  # unlike default_rng, its stream is the same in every NumPy release
-    step = max(1, _WEIGHTS_AT_ONCE // sentences)
-    ratios = []
+    step = max(1, _WEIGHTS_AT_ONCE // max(units, len(stacked)))
+    scores = []
     for done in range(0, RESAMPLES, step):
-        draws = random.randint(sentences, size=(min(step, RESAMPLES - done), sentences), dtype=np.int32)
-        weights = np.array([np.bincount(draw, minlength=sentences) for draw in draws], dtype=np.float64)
-        sums = counts @ weights.T
-        ratios.append(sums[:systems] / np.where(sums[systems:] > 0, sums[systems:], np.nan))
-    return np.nanpercentile(np.concatenate(ratios, axis=1), [2.5, 97.5], axis=1).T
+        draws = random.randint(units, size=(min(step, RESAMPLES - done), units), dtype=np.int32)
+        weights = np.array([np.bincount(draw, minlength=units) for draw in draws], dtype=np.float64)
+        sums = (weights @ stacked.T).reshape(-1, systems, kinds)
+        scores.append(np.where(sums.any(-1), metric.score(sums), np.nan))
+    return np.concatenate(scores).T
+
+
+def resampled(records: Iterable[Record]) -> dict[Row, np.ndarray]:
+    """Each record's bootstrap scores. One with an unknown metric, or under two scored units, has none."""
+    alike: dict[tuple[Metric, tuple[int, ...]], dict[Row, np.ndarray]] = defaultdict(dict)
+    for record in records:
+        counts = np.array(record.counts, ndmin=2)
+        if (metric := metric_of(record)) and counts.any(0).sum() > 1:
+            alike[metric, counts.shape][record.row] = counts
+    found: dict[Row, np.ndarray] = {}
+    for (metric, _), group in alike.items():
+        found.update(zip(group, bootstrap(metric, np.array([*group.values()])), strict=True))
+    return found
 
 
 def intervals(records: Iterable[Record]) -> dict[Row, Interval]:
-    """The interval of each probe's test accuracy and each clustering's mean F1, in percent.
-
-    A record with fewer than two scored sentences has none.
-    """
-    by_size = defaultdict(list)
-    for record in records:
-        total = record.counts[1] if record.counts else []
-        if len(total) - total.count(0) > 1:
-            by_size[len(total)].append(record)
-    found = {}
-    for group in by_size.values():
-        ends = bootstrap(
-            np.array([record.counts[0] for record in group]),
-            np.array([record.counts[1] for record in group]),
-        )
-        for record, (low, high) in zip(group, ends.tolist(), strict=True):
-            scale = 200 if record.row.method == "cluster" else 100  # F1 counts each match twice
-            found[record.row] = (scale * low, scale * high)
-    return found
+    """The 95% percentile interval of each record's score."""
+    ends = {row: np.nanpercentile(scores, [2.5, 97.5]) for row, scores in resampled(records).items()}
+    return {row: (float(low), float(high)) for row, (low, high) in ends.items()}

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import re
+from itertools import filterfalse
 
-from probing.encoders.families import ALL, controls
+from probing.encoders.families import FAMILIES, controls, is_control
+from probing.methods.table import METHODS, PROBES
 from probing.records.schema import BOUNDS, PAPER_CLUSTERS, Row
-
-_ENCODERS = (*ALL, None, *controls(), *BOUNDS)
+from probing.tasks import TASKS
 
 
 def _rank(value: str, known: tuple[str | None, ...]) -> tuple[int, str]:
@@ -28,17 +29,18 @@ def row_order(row: Row) -> tuple:
     """By dataset, then the main comparison first, then encoders before controls before bounds."""
     return (
         row.dataset,
-        _rank(row.method, ("probe", "cluster")),
-        _rank(row.task, ("label", "detect", "control")),
-        _rank(row.probe, ("linear", "mlp", "mdl")),
+        _rank(row.method, (*METHODS,)),
+        _rank(row.task, ("", *TASKS)),
+        _rank(row.probe, (*PROBES,)),
         _rank(row.projection, ("none",)),
+        _rank(row.scaling, ("none",)),
         _rank(row.split, ("test", "all", "dev")),
         row.setting,
         row.trees,
         _rank(row.binarize, ("right",)),
         _rank(row.assign, ("kmeans",)),
         (row.clusters != PAPER_CLUSTERS, row.clusters),
-        _rank(row.encoder, _ENCODERS),
+        _rank(row.encoder, (*filterfalse(is_control, FAMILIES), None, *controls(), *BOUNDS)),
         (row.model, row.subwords, row.pool),
         layer_order(row.layer),
         row.replicate,

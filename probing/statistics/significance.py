@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.special import stdtr
 
+from probing.methods.table import metric_of
 from probing.records.schema import Record
+from probing.statistics.intervals import resampled
 
 ALPHA = 0.05
 SMALLEST_P = 1e-12  # below this, rounding error would be reported
@@ -39,38 +40,59 @@ def sign_flip_test(differences: np.ndarray) -> float:
     return float(np.clip(2 * mass[observed:reach].sum(), SMALLEST_P, 1.0))
 
 
+def bootstrap_test(observed: float, differences: np.ndarray, units: int) -> float:
+    """The two-sided p-value of a difference, against its standard error in a paired bootstrap.
+
+    Counting resamples could not reach the small p-values that many corrections need, so Student's t is used.
+    """
+    from scipy import stats
+
+    error = np.nanstd(differences) * np.sqrt(units / (units - 1))
+    if not error:
+        return SMALLEST_P if observed else 1.0
+    return max(float(2 * stats.t.sf(abs(observed) / error, units - 1)), SMALLEST_P)
+
+
 def seed_test(first: Sequence[float], second: Sequence[float]) -> float:
     """The two-sided p-value of Welch's t-test on two systems' scores, two or more seeds each."""
-    gap = abs(np.mean(first) - np.mean(second))
-    one, other = (np.var(scores, ddof=1) / len(scores) for scores in (first, second))
-    if one + other == 0:
-        return SMALLEST_P if gap else 1.0
-    freedom = (one + other) ** 2 / (one**2 / (len(first) - 1) + other**2 / (len(second) - 1))
-    return max(float(2 * stdtr(freedom, -gap / np.sqrt(one + other))), SMALLEST_P)
+    from scipy import stats
+
+    samples = (value for own in (first, second) for value in (np.mean(own), np.std(own, ddof=1), len(own)))
+    p = stats.ttest_ind_from_stats(*samples, equal_var=False).pvalue
+    return max(float(np.nan_to_num(p, nan=1)), SMALLEST_P)  # NaN if all the scores are equal
 
 
-def paired_p(first: Record, second: Record) -> float | None:
-    """The p-value for "these two score alike", or None unless both were scored on the same spans.
+def paired_p(pairs: Sequence[tuple[Record, Record]]) -> list[float | None]:
+    """For each pair, the p-value of its metric's test; None unless both were scored on the same examples.
 
-    The seed moves k-means about as much as the choice of sentences does, so a gap between two clusterings
-    must hold over both: it gets the larger of the two p-values.
+    The seed moves k-means about as much as the choice of sentences does. So where scores are means over
+    seeds, a difference must hold over both, and gets the larger of the two p-values.
     """
-    if not first.counts or first.counts[1:] != second.counts[1:]:
-        return None
-    p = sign_flip_test(np.subtract(first.counts[0], second.counts[0]))
-    if len(first.seed_scores) > 1 and len(second.seed_scores) > 1:
-        return max(p, seed_test(first.seed_scores, second.seed_scores))
-    return p
+    records = {record.row: record for pair in pairs for record in pair}
+    tests = {row: metric.test for row, record in records.items() if (metric := metric_of(record))}
+    scores = resampled(records[row] for row, test in tests.items() if test == "bootstrap")
+
+    def test(one: Record, other: Record) -> float | None:
+        if tests.get(one.row) == "sign-flip" and one.counts and one.counts[1:] == other.counts[1:]:
+            p = sign_flip_test(np.subtract(one.counts[0], other.counts[0]))
+        elif {one.row, other.row} <= scores.keys() and len(one.counts[0]) == len(other.counts[0]):
+            observed, units = (one.score or 0) - (other.score or 0), int(np.any(one.counts, 0).sum())
+            p = bootstrap_test(observed, scores[one.row] - scores[other.row], units)
+        else:
+            return None
+        seeds = one.seed_scores, other.seed_scores
+        return max(p, seed_test(*seeds)) if min(map(len, seeds)) > 1 else p
+
+    return [test(*pair) for pair in pairs]
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
     """Adjusted p-values: rejecting those under alpha risks any false rejection at most alpha of the time.
 
+    statsmodels gives the same, but runs the garbage collector in each call, which is slow beside a model.
+
     >>> holm([0.01, 0.04, 0.03])
     [0.03, 0.06, 0.06]
     """
-    adjusted, floor = [1.0] * len(p_values), 0.0
-    for rank, index in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
-        floor = max(floor, min(1.0, (len(p_values) - rank) * p_values[index]))
-        adjusted[index] = floor
-    return adjusted
+    steps = np.maximum.accumulate(np.sort(p_values) * np.arange(len(p_values), 0, -1))
+    return np.minimum(steps, 1)[np.argsort(np.argsort(p_values))].tolist()

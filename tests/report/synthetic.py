@@ -7,10 +7,11 @@ from itertools import product
 
 import numpy as np
 
+from probing.methods.table import current_versions
 from probing.records.formats import from_content
 from probing.records.schema import NOT_RUN, OK, Record, Row
 from probing.records.store import Store
-from probing.statistics.selection import best_of_families, setup, sweep_setup
+from probing.statistics.selection import best_of_families, sweep_setup
 
 BERT = "google-bert/bert-base-uncased"
 LABELS = ["NP", "VP", "PP", "S", "SBAR", "ADJP", "QP", "ADVP"]
@@ -45,7 +46,8 @@ def cluster_row(encoder="bert", model=BERT, dataset="toy", **axes):
 
 def _record(row, dim, scores, details):
     content = {"row": vars(row), "key": "key", "status": OK, "dim": dim, "scores": scores, "details": details}
-    return from_content(json.loads(json.dumps(content | {"provenance": _provenance(row)})), version=1)
+    record = from_content(json.loads(json.dumps(content | {"provenance": _provenance(row)})), version=1)
+    return replace(record, versions=current_versions(row))
 
 
 def _provenance(row):
@@ -159,7 +161,7 @@ def comparison(dataset="toy", labels=LABELS, depth=3, pools=POOLS[2:4], sentence
         records.append(evaluate(probe_row("majority", "", dataset, task=task)))
 
     def chosen(method):
-        return best_of_families(r for r in records if setup(r.row) == sweep_setup(method, dataset)).values()
+        return best_of_families(r for r in records if r.row.setup == sweep_setup(method, dataset)).values()
 
     for record in chosen("probe"):
         records += [evaluate(replace(record.row, replicate=seed)) for seed in range(1, 5)]

@@ -51,7 +51,7 @@ def views(written, tmp_path_factory):
 @pytest.mark.parametrize("width", ["desktop", "phone"])
 def test_the_page_works(views, width):
     view = views[width]
-    assert view["overflow"] == 0
+    assert view["overflow"] == view["cutOff"] == 0
     assert view["answerTop"] < 400
     assert len(view["pictures"]) == 9 and min(view["pictures"]) > 1000
     assert view["deadLinks"] == 0

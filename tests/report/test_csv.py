@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from baselines.errors import UserError
 from probing.report.csv_files import csv_text, read_csv, to_csv
-from probing.report.frames import cluster_frame, probe_frame
+from probing.report.frames import method_frame
 from tests.report.synthetic import AWKWARD, NO_WEIGHTS, cluster_row, clustering, probe, probe_row
 
 MISSING = [
@@ -74,10 +74,10 @@ def test_labels_survive_the_files(written):
 
 def test_frames_have_their_columns_even_when_empty():
     records = [probe(probe_row(layer="7"), 80), clustering(cluster_row(), 40)]
-    for make in (probe_frame, cluster_frame):
-        assert len(make(records)) == 1
-        assert make([]).dtypes.to_dict() == make(records).dtypes.to_dict()
-    assert probe_frame(records).loc[0, "test_accuracy"] == records[0].scores["test_accuracy"]
+    for method in ("probe", "cluster"):
+        assert len(method_frame(method, records)) == 1
+        assert method_frame(method, []).dtypes.to_dict() == method_frame(method, records).dtypes.to_dict()
+    assert method_frame("probe", records).loc[0, "test_accuracy"] == records[0].scores["test_accuracy"]
 
 
 @pytest.mark.parametrize(
@@ -100,3 +100,18 @@ def test_the_phrases_of_an_export_come_back_exactly():
     phrases = ["'s cat", "-- and so", "007", "NA"]
     content = csv_text(["text", "format"], ([phrase, 1] for phrase in phrases)).encode()
     assert read_csv(io.BytesIO(content))["text"].tolist() == phrases
+
+
+def test_scores_has_one_row_for_a_variant_on_dev_and_test(written):
+    scores, clusterings = (read_csv(written / f"{name}.csv") for name in ("scores", "cluster"))
+    where = "encoder == 'diora' and trees == 'gold' and setting == 'full' and projection == 'none'"
+    (row,) = scores.query(where).itertuples()
+    f1 = clusterings.query(where).set_index("split").f1_mean
+    assert (row.task, row.metric, row.dev_score, row.test_score) == (
+        "categories",
+        "labelled_f1",
+        f1.dev,
+        f1.test,
+    )
+    assert scores.query("split == 'dev'")[["test_score", "ci_low"]].isna().all(axis=None)
+    assert len(scores.query("method == 'probe'")) == len(read_csv(written / "probe.csv"))

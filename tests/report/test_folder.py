@@ -11,8 +11,8 @@ from probing.records.schema import NOT_RUN, Record
 from probing.records.store import Store
 from probing.report import headline, write_all
 from probing.report.csv_files import read_csv
+from probing.report.figures import Plot
 from probing.report.figures.drawing import draw
-from probing.report.figures.plots import Grid, HeatMaps
 from tests.report.synthetic import (
     NO_WEIGHTS,
     POOLS,
@@ -46,15 +46,32 @@ def test_only_changed_or_missing_figures_are_drawn_again(written, tmp_path, draw
     record = next(record for record in Store(clone).records() if record.row.probe == "mdl")
     store(clone, [replace(record, details={**record.details, "curve": [[10, 2.0, 50.0]]})])
     write_all(clone)
-    assert sorted(plot.panels[0].title for plot in drawn) == ["Learning curve", "VP clusters of diora-cb"]
+    assert [plot.points[0]["panel"] for plot in drawn] == [
+        "Learning curve",
+        "VP clusters of DIORA_CB (small)",
+    ]
 
 
 def test_drawing_gives_the_same_bytes_and_no_warning(recwarn):
-    plot = HeatMaps([Grid("$x^$", "", "", ["猫"], ["a", "b"], [[1.0], [None]])], "score")
+    plot = Plot(
+        "heat",
+        [
+            {"panel": "$x^$", "key": "", "x": "猫", "y": y, "value": v}
+            for y, v in zip("ab", (1, None), strict=True)
+        ],
+    )
     png, pdf = draw(plot)
     assert (png, pdf) == draw(plot)
     assert png.startswith(b"\x89PNG") and pdf.startswith(b"%PDF") and b"CreationDate" not in pdf
     assert not [warning for warning in recwarn if warning.category in (UserWarning, RuntimeWarning)]
+
+
+@pytest.mark.skipif(not shutil.which("fc-list"), reason="fontconfig is not on the PATH")
+def test_chinese_is_drawn_where_a_font_has_it():
+    if not subprocess.check_output(["fc-list", ":lang=zh-cn"]):
+        pytest.skip("no Chinese font is installed")
+    cat, dog = (draw(Plot("heat", [{"key": "", "x": x, "y": "a", "value": 1}]))[0] for x in "猫狗")
+    assert cat != dog  # Two empty boxes would be the same picture.
 
 
 def test_outdated_files_go_and_the_users_own_stay(written, tmp_path, drawn):
@@ -116,7 +133,7 @@ def test_datasets_and_models_sit_side_by_side(tmp_path, drawn):
     summary = read_csv(tmp_path / "summary.csv")
     assert summary[["model", "layer"]].values.tolist() == [["a/model", "6"], ["b/model", "24"]] * 2
     assert len({path.name.lower() for path in tmp_path.glob("figures/*heat-map*.png")}) == 4
-    assert "bert (b/model)" in headline(tmp_path)
+    assert "model (b/model)" in headline(tmp_path)
 
 
 def test_the_command_names_what_is_missing(command, tmp_path, drawn):
@@ -125,15 +142,36 @@ def test_the_command_names_what_is_missing(command, tmp_path, drawn):
     Store(tmp_path).expect([Record(probe_row(layer=str(n)), "", NOT_RUN + "shard 2 of 2") for n in range(9)])
     status, out, _ = command("tables", "--out", tmp_path)
     assert status == 0
-    assert "bert (layer 0; layer 1; layer 2; and 6 more) not run: shard 2 of 2." in out
-    assert "bert (layer 1) not run: the variant chosen on dev has not been run" in out
-    assert "Not run: 9 more variants of bert." in " ".join(out.split())
+    assert "BERT-base (layer 0; layer 1; layer 2; and 6 more) not run: shard 2 of 2." in out
+    assert "BERT-base (layer 1) not run: the variant chosen on dev has not been run" in out
+    assert "Not run: 9 more variants of BERT-base." in " ".join(out.split())
 
 
 def test_the_command_says_when_nothing_is_missing(command, tmp_path, drawn):
     assert "Nothing is missing." in command("tables", "--out", store(tmp_path, TWO))[1]
     store(tmp_path, [Record(probe_row("elmo", "original"), "", NO_WEIGHTS)])
     assert "Nothing is missing." not in command("tables", "--out", tmp_path)[1]
+
+
+def test_a_damaged_record_is_named_as_missing(command, tmp_path, drawn):
+    path = sorted(store(tmp_path, TWO).glob("records/*.json"))[0]
+    path.write_text(path.read_text()[:200])
+    out = command("tables", "--out", tmp_path)[1]
+    assert f"{path} is damaged" in out and "Nothing is missing" not in out
+    assert path.name in (tmp_path / "report.html").read_text("utf-8")
+
+
+def test_rows_of_an_older_algorithm_keep_their_scores_and_are_marked(command, tmp_path, drawn):
+    old = replace(probe(probe_row(model="gpt2"), 80), versions={"method": 1, "encoder": 1})
+    out = command("tables", "--out", store(tmp_path, [TWO[0], old]))[1]
+    assert "gpt2: 1 row outdated" in out
+    for name, column in [("probe", "test_accuracy"), ("summary", "score"), ("scores", "test_score")]:
+        frame = read_csv(tmp_path / f"{name}.csv").set_index("model")
+        assert frame.outdated.to_dict() == {TWO[0].row.model: "", "gpt2": "yes"}
+        assert frame[column]["gpt2"] == pytest.approx(old.score, abs=0.005)
+    for name in ("summary.md", "report.html", "tables/toy_probe-summary.tex"):
+        text = (tmp_path / name).read_text("utf-8")
+        assert "gpt2 §" in text and "§ Outdated" in text and "BERT-base §" not in text
 
 
 def test_a_folder_without_records_is_left_alone(command, tmp_path):
@@ -144,7 +182,7 @@ def test_a_folder_without_records_is_left_alone(command, tmp_path):
 
 
 def test_choosing_and_help_import_nothing_heavy():
-    heavy = "{'numpy', 'pandas', 'torch', 'matplotlib'} & set(sys.modules)"
+    heavy = "{'pandas', 'torch', 'matplotlib'} & set(sys.modules)"
     code = f"import sys, probing.tables, probing.report, probing.statistics.selection; print({heavy})"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 

@@ -18,7 +18,7 @@ TABLE = Table(
 
 def test_markdown_cells_render_as_their_text():
     parser = pytest.importorskip("markdown_it").MarkdownIt("commonmark").enable(["table", "strikethrough"])
-    cells = re.findall(r"<td>(.*?)</td>", parser.render(to_markdown(TABLE)))
+    cells = re.findall(r'<td style="text-align:left">(.*?)</td>', parser.render(to_markdown(TABLE)))
     assert not any("<" in cell for cell in cells)
     assert [html.unescape(cell) for cell in cells] == WORDS
 
@@ -39,6 +39,8 @@ def compile_latex(folder, body):
 def test_every_latex_table_compiles_and_fits(written, tmp_path):
     tables = [path.read_text("utf-8") for path in sorted(written.glob("tables/*.tex"))]
     assert len(tables) > 8
+    labels = {re.search(r"\\caption\{.+\}\\label\{(tab:.+)\}", table)[1] for table in tables}
+    assert len(labels) == len(tables) and r"DIORA\textsubscript{CB}" in "".join(tables)
     assert "Overfull" not in compile_latex(tmp_path, "\\clearpage\n".join(tables))
 
 

@@ -10,7 +10,16 @@ from scipy import stats
 from probing.statistics import intervals as intervals_module
 from probing.statistics.breakdowns import label_scores, length_scores
 from probing.statistics.intervals import RESAMPLES, bootstrap, intervals
-from probing.statistics.significance import ALPHA, SMALLEST_P, holm, paired_p, seed_test, sign_flip_test
+from probing.statistics.significance import (
+    ALPHA,
+    SMALLEST_P,
+    bootstrap_test,
+    holm,
+    paired_p,
+    seed_test,
+    sign_flip_test,
+)
+from probing.tasks.metrics import ACCURACY, PEARSON
 from tests.report.synthetic import cluster_row, clustering, probe, probe_row
 
 
@@ -57,21 +66,42 @@ def test_holm_by_hand():
     assert holm([0.7, 0.9]) == [1, 1]
 
 
+def test_holm_equals_statsmodels():
+    multitest = pytest.importorskip("statsmodels.stats.multitest")
+    p_values = np.random.default_rng(0).choice(np.geomspace(1e-6, 1, 40), 60)
+    assert holm(p_values) == pytest.approx(multitest.multipletests(p_values, method="holm")[1])
+    assert holm([]) == []
+
+
+@pytest.mark.parametrize(("noise", "lowest", "highest"), [(1, 0.02, 0.08), (2, 0.9, 1)])
+def test_the_paired_bootstrap_holds_its_level_and_finds_a_real_gap(noise, lowest, highest):
+    random = np.random.default_rng(5)
+    gold = random.normal(size=(300, 150))
+    counts = [
+        np.array([PEARSON.counts(own, own + random.normal(0, scale, 150)).T for own in gold])
+        for scale in (1, noise)
+    ]
+    observed = PEARSON.score(counts[0].sum(2)) - PEARSON.score(counts[1].sum(2))
+    differences = bootstrap(PEARSON, counts[0]) - bootstrap(PEARSON, counts[1])
+    found = [bootstrap_test(*pair, 150) < ALPHA for pair in zip(observed, differences, strict=True)]
+    assert lowest < np.mean(found) + 1e-9 and np.mean(found) <= highest
+
+
 def test_the_seed_test_is_welchs():
     one, other = [60.1, 61.0, 59.2, 60.6, 62.0], [58.0, 61.5, 57.1]
     assert seed_test(one, other) == pytest.approx(stats.ttest_ind(one, other, equal_var=False).pvalue)
-    assert seed_test([1, 1], [1, 1]) == 1
+    assert (seed_test([1, 1], [1, 1]), seed_test([1, 1], [2, 2])) == (1, SMALLEST_P)
 
 
 def test_a_gap_between_clusterings_must_also_hold_over_seeds():
     one, other = clustering(cluster_row(layer="1"), 60), clustering(cluster_row(layer="2"), 52)
-    assert paired_p(one, other) < 0.01
+    assert paired_p([(one, other)])[0] < 0.01
     unsteady = replace(other, seed_scores=[30, 70, 40, 68, 52])
-    assert paired_p(one, unsteady) > ALPHA
+    assert paired_p([(one, unsteady)])[0] > ALPHA
 
 
 def test_records_of_different_spans_are_not_tested():
-    assert paired_p(probe(probe_row(), 90), probe(probe_row(), 50, sentences=61)) is None
+    assert paired_p([(probe(probe_row(), 90), probe(probe_row(layer="1"), 50, sentences=61))]) == [None]
 
 
 def test_the_bootstrap_equals_plain_resampling_in_any_company(monkeypatch):
@@ -80,17 +110,19 @@ def test_the_bootstrap_equals_plain_resampling_in_any_company(monkeypatch):
     expected = [
         np.percentile([own[draw].sum() / total[draw].sum() for draw in draws], [2.5, 97.5]) for own in correct
     ]
-    together = bootstrap(correct, np.tile(total, (3, 1)))
-    assert together == pytest.approx(np.array(expected))
+    counts = np.stack([correct, np.tile(total, (3, 1))], 1)
+    together = bootstrap(ACCURACY, counts)
+    assert pytest.approx(100 * np.array(expected)) == np.percentile(together, [2.5, 97.5], axis=1).T
     monkeypatch.setattr(intervals_module, "_WEIGHTS_AT_ONCE", 777)
-    assert bootstrap(correct[1:2], total[None]).tolist() == together[1:2].tolist()
+    assert bootstrap(ACCURACY, counts[1:2]).tolist() == together[1:2].tolist()
 
 
 def test_intervals_cover_the_truth_95_percent_of_the_time():
     random = np.random.default_rng(4)
     total = random.integers(1, 30, (600, 200))
-    low, high = bootstrap(random.binomial(total, random.beta(4, 1, total.shape)), total).T
-    assert 0.92 < np.mean((low < 0.8) & (high > 0.8)) < 0.975
+    counts = np.stack([random.binomial(total, random.beta(4, 1, total.shape)), total], 1)
+    low, high = np.percentile(bootstrap(ACCURACY, counts), [2.5, 97.5], axis=1)
+    assert 0.92 < np.mean((low < 80) & (high > 80)) < 0.975
 
 
 def test_intervals_are_on_the_scale_of_their_scores():

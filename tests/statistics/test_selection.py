@@ -4,14 +4,14 @@ import pytest
 
 from probing.records.schema import NOT_RUN, Record
 from probing.statistics.analysis import Analysis
-from probing.statistics.selection import best_of_families, setup
+from probing.statistics.selection import best_of_families
 from tests.report.synthetic import BERT, NO_WEIGHTS, cluster_row, clustering, probe, probe_row
 
 FAMILY = ("bert", BERT)
 
 
 def entry(records, row):
-    return Analysis(records).comparisons[setup(row)].entry((row.encoder, row.model))
+    return Analysis(records).comparisons[row.setup].entry((row.encoder, row.model))
 
 
 def test_the_choice_is_made_on_dev_in_the_main_sweep_alone():
@@ -66,7 +66,7 @@ def test_a_carried_choice_keeps_its_number_of_tries():
     waiting = Record(probe_row(layer="6"), "", NOT_RUN + "not finished")
     mlp = [probe(probe_row(layer="5", probe="mlp"), 91), probe(probe_row(layer="1", probe="mlp"), 88)]
     found = entry([*sweep, waiting, *mlp], mlp[0].row)
-    assert (found.record, found.variants_tried, found.unfinished, found.dev) == (mlp[0], 5, 1, 91)
+    assert (found.record, found.variants_tried, found.unfinished, found.on_dev.dev) == (mlp[0], 5, 1, 91)
     assert found.median is None
     main = entry(sweep, sweep[0].row)
     assert main.dev_median == 83

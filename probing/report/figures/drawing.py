@@ -1,37 +1,32 @@
-"""Draws plots at the width of a printed page. Colour never carries a meaning alone."""
+"""Draws plots at the width of a printed page. Colour never carries a meaning alone.
+
+Every point names its `panel`, with that panel's `x_axis` and `y_axis`.
+"""
 
 from __future__ import annotations
 
 import io
 import textwrap
 import warnings
-from collections.abc import Sequence
-from itertools import pairwise
 
 import matplotlib.style
 import numpy as np
+import pandas as pd
+from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
-from matplotlib.ticker import NullLocator, StrMethodFormatter
+from matplotlib.ticker import NullLocator
 from PIL import Image
 
-from probing.report.figures.plots import Curves, Dots, Grid, HeatMaps, Lines, Plot, Scores
+from probing.report.figures import Plot
 
 WIDTH = 7.2  # inches
 INK, GREY, FAINT = "#1c1e21", "#666b73", "#e4e6ea"
-COLOURS = (
-    "#0072B2",
-    "#D55E00",
-    "#009E73",
-    "#CC79A7",
-    "#E69F00",
-    "#000000",
-    "#56B4E9",
-    "#777777",
-)  # Okabe and Ito
+# Okabe and Ito's colours.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#000000", "#56B4E9", "#777777")
 MARKERS = "os^DvPX*<"
 STYLE = {
     "font.size": 8,
@@ -46,23 +41,24 @@ STYLE = {
     "lines.linewidth": 1.2,
     "lines.markersize": 4,
     "text.parse_math": False,  # PRP$ is a label
-    "pdf.fonttype": 42,
 }
+_DEFAULTS = {"panel": "", "x_axis": "", "y_axis": "", "tick": "", "style": 0, "across": 1}
+_DEFAULTS |= dict.fromkeys(("dashed", "boxed", "dotted", "shares"), False)
 
 
 def draw(plot: Plot) -> tuple[bytes, bytes]:
     """The plot as PNG and as PDF. Neither holds a date, nor depends on the user's matplotlibrc."""
-    with matplotlib.style.context(["default", STYLE]), warnings.catch_warnings():
-        # Labels in scripts that the font lacks, or too long to lay out, are whole in the tables.
+    fonts = _fonts("".join(str(value) for point in plot.points for value in point.values()))
+    # Only Type 3 can embed the OpenType fonts that Chinese and Japanese often come in.
+    text = {"font.family": fonts, "pdf.fonttype": 42 if len(fonts) == 1 else 3}
+    with matplotlib.style.context(["default", STYLE, text]), warnings.catch_warnings():
+        # Labels in scripts that no font has, or too long to lay out, are whole in the tables.
         warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support|constrained_layout")
         figure = Figure(dpi=200, layout="constrained")
         canvas = FigureCanvasAgg(figure)
-        if isinstance(plot, Scores):
-            _scores(figure, plot)
-        elif isinstance(plot, HeatMaps):
-            _heat_maps(figure, plot)
-        else:
-            _curves(figure, plot)
+        frame = pd.DataFrame([{**_DEFAULTS, **point} for point in plot.points])
+        panels = [panel for _, panel in frame.groupby("panel", sort=False)]
+        {"dots": _dots, "heat": _heat, "curves": _curves}[plot.kind](figure, frame, panels)
         canvas.draw()
         png, pdf = io.BytesIO(), io.BytesIO()
         image = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
@@ -73,142 +69,126 @@ def draw(plot: Plot) -> tuple[bytes, bytes]:
     return png.getvalue(), pdf.getvalue()
 
 
-def _short(label: str, limit: int = 32) -> str:
+def _fonts(text: str) -> list[str]:
+    """DejaVu Sans, then installed fonts for the letters that it lacks."""
+    names = ["DejaVu Sans"]
+    usual = font_manager.get_font(font_manager.findfont(names[0])).get_charmap()
+    lacking = {ord(letter) for letter in text if letter.isalpha()} - usual.keys()
+    for path in sorted(font_manager.findSystemFonts()) if lacking else []:
+        try:
+            font = font_manager.get_font(path)
+            if covered := lacking & font.get_charmap().keys():
+                font_manager.fontManager.addfont(path)  # matplotlib's own list may be older than the font
+                names.append(font.family_name)
+                lacking -= covered
+        except (OSError, RuntimeError):
+            continue  # a file that FreeType cannot read
+    return names
+
+
+def _short(label: str, limit: int = 40) -> str:
     return label if len(label) <= limit else f"{label[: limit // 2]}…{label[-limit // 2 + 1 :]}"
 
 
-def _legend(figure: Figure, across: int) -> None:
-    entries = {}
-    for axes in figure.axes:
-        for line in axes.get_lines():
-            if line.get_gid():  # not the label: matplotlib would drop one that starts with an underscore
-                entries[line.get_gid()] = line
-    if entries:
-        legend = figure.legend(
-            entries.values(), ["."] * len(entries), loc="outside lower center", ncols=across
-        )
-        for text, label in zip(legend.get_texts(), entries, strict=True):
-            text.set_text(_short(str(label)))
+def _panel(figure: Figure, panel: pd.DataFrame, count: int, across: int, **options: Axes | None) -> Axes:
+    axes = figure.add_subplot(-(-count // across), across, len(figure.axes) + 1, **options)
+    first = panel.iloc[0]
+    axes.set(title=textwrap.fill(first.panel, 72 // across), xlabel=first.x_axis, ylabel=first.y_axis)
+    return axes
 
 
-def _scores(figure: Figure, plot: Scores) -> None:
-    figure.set_size_inches(WIDTH, 1.2 + 0.24 * max(len(panel.dots) for panel in plot.panels))
-    all_axes = figure.subplots(1, len(plot.panels), squeeze=False, gridspec_kw={"wspace": 0.08})[0]
-    for axes, panel in zip(all_axes, plot.panels, strict=True):
-        _dots(axes, panel)
-    _legend(figure, 4)
+def _legend(figure: Figure) -> None:
+    # By gid, not by label: matplotlib would drop one that starts with an underscore.
+    lines = {str(line.get_gid()): line for axes in figure.axes for line in axes.get_lines() if line.get_gid()}
+    across = min(6, 125 // (8 + max(len(_short(label)) for label in lines)))
+    legend = figure.legend(lines.values(), ["."] * len(lines), loc="outside lower center", ncols=across)
+    for text, label in zip(legend.get_texts(), lines, strict=True):
+        text.set_text(_short(label))
+    figure.set_figheight(figure.get_figheight() + 0.17 * -(-len(lines) // across))
 
 
-def _dots(axes: Axes, panel: Dots) -> None:
-    for y, dot in enumerate(panel.dots):
-        colour, face, kind = (
-            (GREY, "white", "control") if dot.control else (COLOURS[0], COLOURS[0], "encoder")
-        )
-        axes.plot(dot.score, y, "o", color=colour, markerfacecolor=face, markersize=5, gid=kind)
-        if dot.interval:
-            axes.plot(dot.interval, (y, y), color=INK, linewidth=1, gid="95% interval")
-        if dot.median is not None:
-            axes.plot(
-                dot.median, y, "x", color=COLOURS[1], markersize=5, gid="median of the family's variants"
-            )
-        axes.text(1.01, y, f"{dot.score:.1f}", transform=axes.get_yaxis_transform(), va="center")
-    for label, value in panel.bounds:
-        axes.axvline(value, color=GREY, linestyle=":", linewidth=0.9)
-        side = "right" if value > max(dot.score for dot in panel.dots) else "left"
-        axes.text(value, -0.9, f" {label} ", color=GREY, ha=side, va="center", fontsize=7)
-    axes.set_yticks(range(len(panel.dots)), [_short(dot.label) for dot in panel.dots])
-    axes.set(title=textwrap.fill(panel.title, 34), xlabel=panel.axis, ylim=(len(panel.dots) - 0.5, -1.4))
-    axes.grid(axis="y")
-    axes.tick_params(axis="y", length=0)
-    axes.spines["left"].set_visible(False)
+def _dots(figure: Figure, frame: pd.DataFrame, panels: list[pd.DataFrame]) -> None:
+    """Each `name` has its `score`, `low`, `high` and `median` on a line. If its `kind` is bound, a rule."""
+    figure.set_size_inches(WIDTH, len(panels) * (0.7 + 0.18 * max(map(len, panels))))
+    for panel in panels:
+        axes = _panel(figure, panel, len(panels), 1)
+        dots = panel[panel.kind != "bound"].reset_index()
+        for y, dot in dots.iterrows():
+            colour, face = (GREY, "white") if dot.kind == "control" else (COLOURS[0], COLOURS[0])
+            axes.plot(dot.score, y, "o", color=colour, markerfacecolor=face, markersize=5, gid=dot.kind)
+            axes.plot((dot.low, dot.high), (y, y), color=INK, linewidth=1, gid="95% interval")
+            if pd.notna(dot["median"]):
+                axes.plot(dot["median"], y, "x", color=COLOURS[1], gid="median over variants")
+            axes.text(1.01, y, f"{dot.score:.1f}", transform=axes.get_yaxis_transform(), va="center")
+        for bound in panel[panel.kind == "bound"].itertuples():
+            axes.axvline(bound.score, color=GREY, linestyle=":", linewidth=0.9)
+            side = "right" if bound.score > dots.score.max() else "left"
+            axes.text(bound.score, -0.9, f" {bound.name} ", color=GREY, ha=side, va="center", size=7)
+        axes.set_yticks(dots.index, map(_short, dots.name))
+        axes.set_ylim(len(dots) - 0.5, -1.4)
+        axes.grid(axis="y")
+        axes.tick_params(axis="y", length=0)
+        axes.spines["left"].set_visible(False)
+    _legend(figure)
 
 
-def _heat_maps(figure: Figure, plot: HeatMaps) -> None:
-    across = min(plot.across, len(plot.panels))
-    down = -(-len(plot.panels) // across)
-    rows = max(len(panel.rows) for panel in plot.panels)
-    figure.set_size_inches(WIDTH, down * (0.9 + 0.23 * rows))
-    values = [value for panel in plot.panels for row in panel.values for value in row if value is not None]
-    scale = Normalize(0, 100) if plot.shares else Normalize(min(values), max(values) + 1e-9)
-    for index, panel in enumerate(plot.panels):
-        _grid(figure.add_subplot(down, across, index + 1), panel, scale, 0 if plot.shares else 1, across)
-    bar = figure.colorbar(
-        figure.axes[0].collections[0], ax=figure.axes, label=plot.scale, aspect=6 + 2 * rows * down
-    )
-    bar.outline.set_visible(False)
+def _heat(figure: Figure, frame: pd.DataFrame, panels: list[pd.DataFrame]) -> None:
+    """A `value` for each `x` and `y`, perhaps `boxed` or `dotted`, under one `key`. `shares` run to 100."""
+    first, rows = frame.iloc[0], max(panel.y.nunique() for panel in panels)
+    across = min(first.across, len(panels))
+    figure.set_size_inches(WIDTH, -(-len(panels) // across) * (1 + 0.23 * rows))
+    scale = Normalize(0, 100) if first.shares else Normalize(frame.value.min(), frame.value.max() + 1e-9)
+    for panel in panels:
+        axes = _panel(figure, panel, len(panels), across)
+        (xs, columns), (ys, lines) = panel.x.factorize(), panel.y.factorize()
+        values = np.full((len(lines), len(columns)), np.nan)
+        values[ys, xs] = panel.value
+        mesh = axes.pcolormesh(values, cmap="Blues", norm=scale, edgecolors="white", linewidth=0.4)
+        digits = 0 if first.shares or len(columns) > 18 else 1
+        for x, y, cell in zip(xs, ys, panel.itertuples(), strict=True):
+            ink = "white" if pd.notna(cell.value) and scale(cell.value) > 0.6 else INK
+            if pd.notna(cell.value) and not (first.shares and cell.value <= 0.5):
+                text = f"{cell.value:.{digits}f}"
+                axes.text(x + 0.5, y + 0.55, text, c=ink, ha="center", va="center", size=6.5, in_layout=False)
+            if cell.dotted:
+                axes.plot(x + 0.88, y + 0.2, "o", color=ink, markersize=1.8)
+            if cell.boxed:
+                axes.add_patch(Rectangle((x, y), 1, 1, fill=False, color=COLOURS[4], lw=2, clip_on=False))
+        labels = [_short(label, 14) for label in columns]
+        upright = len(labels) * max(map(len, labels)) > (90 if across == 1 else 30)
+        axes.set_xticks(np.arange(len(labels)) + 0.5, labels, rotation=90 * upright)
+        axes.set_yticks(np.arange(len(lines)) + 0.5, [_short(label, 24) for label in lines])
+        axes.set(xlim=(0, len(columns)), ylim=(len(lines), 0))
+        axes.tick_params(length=0, labelsize=7)
+        axes.spines[:].set_visible(False)
+    key = figure.colorbar(mesh, ax=figure.axes, label=first.key, aspect=8 * figure.get_figheight())
+    key.outline.set_visible(False)
 
 
-def _grid(axes: Axes, panel: Grid, scale: Normalize, digits: int, across: int) -> None:
-    values = np.array(panel.values, dtype=float)
-    x, y = (np.arange(size + 1) - 0.5 for size in values.shape[::-1])
-    axes.pcolormesh(
-        x, y, np.ma.masked_invalid(values), cmap="Blues", norm=scale, edgecolors="white", linewidth=0.4
-    )
-    crowded = len(panel.columns) > 18
-    for (row, column), value in np.ndenumerate(values):
-        colour = "white" if scale(value) > 0.6 else INK
-        if (row, column) in panel.tied:
-            axes.plot(column + 0.38, row - 0.3, "o", color=colour, markersize=1.8)
-        if round(value, digits) > 0:
-            text = f"{value:.{0 if crowded else digits}f}"
-            axes.text(
-                column, row, text, color=colour, ha="center", va="center_baseline", size=6.5, in_layout=False
-            )
-    for row, column in panel.boxed:
-        box = Rectangle(
-            (column - 0.5, row - 0.5), 1, 1, fill=False, color=COLOURS[4], linewidth=2, clip_on=False
-        )
-        axes.add_patch(box)
-    columns = [_short(label, 14) for label in panel.columns]
-    slanted = len(columns) * max(map(len, columns)) > (80 if across == 1 else 30)
-    axes.set_xticks(range(len(columns)), columns, rotation=90 if slanted else 0)
-    axes.set_yticks(range(len(panel.rows)), [_short(label, 24) for label in panel.rows])
-    axes.set(title=_short(panel.title, 44), xlabel=panel.x_axis, ylabel=panel.y_axis)
-    axes.set(xlim=(x[0], x[-1]), ylim=(y[-1], y[0]))
-    axes.tick_params(length=0, labelsize=7)
-    axes.spines[:].set_visible(False)
+def _curves(figure: Figure, frame: pd.DataFrame, panels: list[pd.DataFrame]) -> None:
+    """Each `name` is a line through its `x` and `y` in a `style`, perhaps `dashed`; without `x`, a level.
 
-
-def _curves(figure: Figure, plot: Curves) -> None:
-    labels = {line.label for panel in plot.panels for line in panel.lines}
-    across = 3 if max(map(len, labels)) > 18 else 4 if len(labels) > 6 or max(map(len, labels)) > 13 else 6
-    figure.set_size_inches(WIDTH, 2.9 + 0.17 * -(-len(labels) // across))
-    same_scale = len({panel.y_axis for panel in plot.panels}) == 1
-    all_axes = figure.subplots(1, len(plot.panels), squeeze=False, sharey=same_scale)[0]
-    for axes, panel in zip(all_axes, plot.panels, strict=True):
-        _lines(axes, panel)
-        axes.set_title(textwrap.fill(panel.title, 64 // len(plot.panels)))
-        if same_scale and axes is not all_axes[0]:
-            axes.set_ylabel("")
-    _name_levels(all_axes[-1], plot.panels[-1].levels)
-    _legend(figure, across)
-
-
-def _lines(axes: Axes, panel: Lines) -> None:
-    for line in panel.lines:
-        colour, marker = COLOURS[line.style % len(COLOURS)], MARKERS[line.style % len(MARKERS)]
-        dashes, face = ("--", "white") if line.dashed else ("-", colour)
-        axes.plot(line.x, line.y, dashes, color=colour, marker=marker, markerfacecolor=face, gid=line.label)
-    for _, value in panel.levels:
-        axes.axhline(value, color=GREY, linestyle=":", linewidth=0.9, zorder=1)
-    if panel.ticks:
-        ticks = panel.ticks[:: 1 + len(panel.ticks) // 16]
-        axes.set_xticks([x for x, _ in ticks], [label for _, label in ticks])
-    else:
-        axes.set_xscale("log")
-        axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
-        axes.xaxis.set_minor_locator(NullLocator())
-    axes.set(xlabel=panel.x_axis, ylabel=panel.y_axis)
-    axes.grid(axis="y")
-
-
-def _name_levels(axes: Axes, levels: Sequence[tuple[str, float]]) -> None:
-    """Write each name at its line's right end, moved down where two would overlap."""
-    low, high = axes.get_ylim()
-    ordered = sorted(levels, key=lambda level: -level[1])
-    heights = [value for _, value in ordered]
-    for above, below in pairwise(range(len(heights))):
-        heights[below] = min(heights[below], heights[above] - 0.055 * (high - low))
-    for (label, value), y in zip(ordered, heights, strict=True):
-        text = f"{_short(label)} {value:.1f}"
-        axes.text(1.02, y, text, transform=axes.get_yaxis_transform(), va="center", color=GREY, size=7)
+    The x-axis is logarithmic unless points have a `tick`.
+    """
+    across = min(len(panels), 2)
+    figure.set_size_inches(WIDTH, 2.9 * -(-len(panels) // across))
+    for panel in panels:
+        same_scale = figure.axes and frame.y_axis.nunique() == 1
+        axes = _panel(figure, panel, len(panels), across, sharey=figure.axes[0] if same_scale else None)
+        for name, line in panel.groupby("name", sort=False):
+            first = line.iloc[0]
+            colour, marker = COLOURS[first.style % len(COLOURS)], MARKERS[first.style % len(MARKERS)]
+            dashes, face = ("--", "white") if first.dashed else ("-", colour)
+            if pd.isna(first.x):
+                axes.axhline(first.y, color=colour, linestyle=":", zorder=1, gid=f"{name}: {first.y:.1f}")
+            else:
+                axes.plot(line.x, line.y, dashes, color=colour, marker=marker, mfc=face, gid=name)
+        if len(ticks := panel[panel.tick != ""].drop_duplicates("x").sort_values("x")):
+            ticks = ticks.iloc[:: 1 + len(ticks) // 16]
+            axes.set_xticks(ticks.x, ticks.tick)
+        else:
+            axes.set_xscale("log")
+            axes.xaxis.set_major_formatter("{x:,.0f}")
+            axes.xaxis.set_minor_locator(NullLocator())
+        axes.grid(axis="y")
+    _legend(figure)
