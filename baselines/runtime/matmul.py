@@ -18,6 +18,9 @@ from torch import Tensor
 
 # Below this many multiplications, oneDNN's set-up costs more than it saves.
 _SMALLEST_FOR_ONEDNN = 1 << 21
+# With AVX2 alone, it also loses on narrow weights and on transposed inputs, which it copies.
+_NARROWEST_WITH_AVX2 = 512
+_ONLY_AVX2 = torch.backends.cpu.get_cpu_capability() == "AVX2"
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -36,7 +39,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         not tracked
         and x.device.type == "cpu"
         and x.dtype == weight.dtype == torch.float32
-        and x.numel() * weight.shape[0] >= _SMALLEST_FOR_ONEDNN
+        and _onednn_is_faster(x, weight)
         and torch.backends.mkldnn.enabled
         and _onednn_applies()
     ):
@@ -77,16 +80,10 @@ def arithmetic(precision: str) -> Iterator[None]:
             backend.fp32_precision = value
 
 
-@contextmanager
-def many_shapes() -> Iterator[None]:
-    """For a block whose products have many shapes. With AVX2 alone, MKL is then faster than oneDNN."""
-    switch: Any = torch.backends.mkldnn
-    before = switch.enabled
-    switch.enabled = before and torch.backends.cpu.get_cpu_capability() != "AVX2"
-    try:
-        yield
-    finally:
-        switch.enabled = before
+def _onednn_is_faster(x: Tensor, weight: Tensor) -> bool:
+    if x.numel() * weight.shape[0] < _SMALLEST_FOR_ONEDNN:
+        return False
+    return not _ONLY_AVX2 or (max(weight.shape) >= _NARROWEST_WITH_AVX2 and x.stride(-1) == 1)
 
 
 def _onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:

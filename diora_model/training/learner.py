@@ -8,7 +8,6 @@ from copy import deepcopy
 import torch
 from torch import Tensor, nn
 
-from baselines.runtime.matmul import many_shapes
 from diora_model.model import Diora
 from diora_model.training.processes import Processes
 from diora_model.training.recipes import Recipe
@@ -48,9 +47,8 @@ class Learner:
             FloatingPointError: the gradient is not finite. The weights are as they were.
         """
         self._optimiser.zero_grad()
-        with many_shapes():
-            loss = self._loss(words, negatives, prior)
-            loss.backward()
+        loss = self._loss(words, negatives, prior)
+        loss.backward()
         # The gradient is the same in every process, unlike the loss, so that all stop together.
         if not nn.utils.clip_grad_norm_(self._weights.values(), self._recipe.clip).isfinite():
             raise FloatingPointError

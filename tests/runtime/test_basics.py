@@ -15,6 +15,7 @@ from baselines.runtime.tensor_files import read_tensors, write_tensors
 def test_fast_products_match_exact_ones(monkeypatch):
     monkeypatch.setattr("baselines.runtime.matmul._onednn_applies", _onednn_applies.__wrapped__)
     monkeypatch.setattr("baselines.runtime.matmul._is_amd", lambda: True)
+    monkeypatch.setattr("baselines.runtime.matmul._ONLY_AVX2", False)
     torch.manual_seed(0)
     x, weight, bias = torch.randn(3, 100, 200), torch.randn(300, 200), torch.randn(300)
     exact = (x.double() @ weight.double().T).float()
