@@ -1,12 +1,11 @@
-"""Downloads that resume, are checked for size, and may be asked for by several processes at once."""
+"""Downloads that resume, are checked, and may be asked for by several processes at once."""
 
 from __future__ import annotations
 
 import json
 import os
-import re
-from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 import pooch
 import requests
@@ -16,16 +15,8 @@ from baselines.runtime.files import PARTIAL_SUFFIX, cache_lock, write_atomically
 from baselines.runtime.progress import progress
 
 _RECEIPT_VERSION = 1
-_CONNECT_SECONDS, _READ_SECONDS = 5, 30
+_TIMEOUTS = (5, 30)  # Seconds to connect, and to read.
 _FRUITLESS_ATTEMPTS = 3
-
-
-@dataclass(frozen=True)
-class _Receipt:
-    """Kept beside a download: its whole size, and the server's tag for that edition of the file."""
-
-    size: int | None = None
-    edition: str | None = None
 
 
 def download(
@@ -42,127 +33,83 @@ def download(
         Unavailable: the file cannot be had. The reason is short and the same on every machine.
         OSError: the file cannot be written.
     """
-    if _is_whole(path, size, sha256):
+    receipt, partial = Path(f"{path}.receipt"), Path(f"{path}{PARTIAL_SUFFIX}")
+
+    def fault(file: Path) -> str | None:
+        if not file.is_file() or (size or _read(receipt).get("size")) not in (None, file.stat().st_size):
+            return "size"
+        return "checksum" if sha256 and pooch.file_hash(file) != sha256.lower() else None
+
+    if not fault(path):
         return path
     if offline:
         raise Unavailable("not downloaded, and the run is offline")
-    with cache_lock(_beside(path, ".lock")):
-        if not _is_whole(path, size, sha256):
+    with cache_lock(Path(f"{path}.lock")):
+        if fault(path):
             path.unlink(missing_ok=True)
-            _fetch(url, path, size)
-            if not _is_whole(path, size, sha256):
-                path.unlink()
-                raise Unavailable("the server's file has the wrong checksum")
+            furthest = fruitless = 0
+            while not _attempt(url, partial, receipt, size):
+                reached = partial.stat().st_size
+                furthest, fruitless = (reached, 0) if reached > furthest else (furthest, fruitless + 1)
+                if fruitless == _FRUITLESS_ATTEMPTS:
+                    raise Unavailable("the download kept breaking off")
+            _write(receipt, partial.stat().st_size)
+            if wrong := fault(partial):
+                partial.unlink()
+                raise Unavailable(f"the server's file has the wrong {wrong}")
+            partial.replace(path)
     return path
 
 
-def _beside(path: Path, suffix: str) -> Path:
-    return path.with_name(path.name + suffix)
+def _attempt(url: str, partial: Path, receipt: Path, size: int | None) -> bool:
+    """Add to `partial` what one request brings, and say whether that is all."""
+    status, whole = 0, size
 
+    def on_response(response: requests.Response, **_: Any) -> None:
+        nonlocal status, whole
+        status, told = response.status_code, response.headers
+        declared = told.get("Content-Range", told.get("Content-Length", "")).rpartition("/")[2]
+        if status in (200, 206) and declared.isdecimal() and "Content-Encoding" not in told:
+            whole = int(declared)
+            if size not in (None, whole):
+                raise Unavailable("the server's file has the wrong size")
+        if status in (200, 416):  # The server starts again, or has less than we have.
+            file.truncate(0)
+            tag = told.get("ETag", "")
+            _write(receipt, None, tag if tag.startswith('"') else told.get("Last-Modified"))
 
-def _bytes_in(path: Path) -> int:
-    return path.stat().st_size if path.is_file() else 0
-
-
-def _is_whole(path: Path, size: int | None, sha256: str | None) -> bool:
-    if not path.is_file() or (sha256 and pooch.file_hash(path) != sha256.lower()):
-        return False
-    expected = _read_receipt(path).size if size is None else size
-    return expected in (None, _bytes_in(path))
-
-
-def _read_receipt(path: Path) -> _Receipt:
-    source = _beside(path, ".receipt")
-    try:
-        stored = json.loads(source.read_bytes())
-        if stored["version"] <= _RECEIPT_VERSION:
-            return _Receipt(stored["size"], stored["edition"])
-    except (FileNotFoundError, ValueError, LookupError, TypeError):
-        return _Receipt()
-    raise UserError(f"{source} was written by a newer phrase-probe. Upgrade, or use another cache folder")
-
-
-def _write_receipt(path: Path, receipt: _Receipt) -> None:
-    write_atomically(_beside(path, ".receipt"), json.dumps({"version": _RECEIPT_VERSION, **asdict(receipt)}))
-
-
-def _fetch(url: str, path: Path, size: int | None) -> None:
-    """Ask again for as long as each attempt gets further than the last."""
-    partial = _beside(path, PARTIAL_SUFFIX)
-    furthest, fruitless = _bytes_in(partial), 0
-    while not _attempt(url, path, partial, size):
-        fruitless = 0 if _bytes_in(partial) > furthest else fruitless + 1
-        furthest = max(furthest, _bytes_in(partial))
-        if fruitless == _FRUITLESS_ATTEMPTS:
-            raise Unavailable("the download kept breaking off")
-    partial.replace(path)
-
-
-def _attempt(url: str, path: Path, partial: Path, size: int | None) -> bool:
-    """Add to `partial` what one request brings, and say whether it is now whole."""
-    start = _bytes_in(partial)
-    with _request(url, start, _read_receipt(path).edition) as response:
-        whole_size = None
-        if response.status_code == 200:
-            start, declared = 0, response.headers.get("Content-Length", "")
-            if declared.isdecimal() and "Content-Encoding" not in response.headers:
-                whole_size = int(declared)
-        elif response.status_code in (206, 416):
-            sent = re.fullmatch(r"bytes (\d+)-\d+/(\d+)", response.headers.get("Content-Range", ""))
-            if not sent or int(sent[1]) != start:
-                partial.unlink(missing_ok=True)
-                return False
-            whole_size = int(sent[2])
-        else:
-            raise Unavailable(f"the download was refused (HTTP {response.status_code})")
-        if size is not None and whole_size not in (None, size):
-            raise Unavailable("the server's file has the wrong size")
-        whole_size = size if whole_size is None else whole_size
-        tag = response.headers.get("ETag", "")
-        edition = tag if tag.startswith('"') else response.headers.get("Last-Modified")
-        if start == 0:
-            partial.unlink(missing_ok=True)
-            _write_receipt(path, _Receipt(whole_size, edition))
-        ended = _append(response, partial, whole_size, path.name)
-    received = _bytes_in(partial)
-    if whole_size is not None and received > whole_size:
-        partial.unlink()
-        raise Unavailable("the server's file has the wrong size")
-    if ended and whole_size is None:
-        _write_receipt(path, _Receipt(received, edition))
-        return True
-    return received == whole_size
-
-
-def _request(url: str, start: int, edition: str | None) -> requests.Response:
-    headers = {"Accept-Encoding": "identity"}
-    if start:
-        headers["Range"] = f"bytes={start}-"
-        if edition:
-            headers["If-Range"] = edition
-    try:
-        return requests.get(url, headers=headers, stream=True, timeout=(_CONNECT_SECONDS, _READ_SECONDS))
-    except requests.exceptions.SSLError as error:
-        raise Unavailable("no secure connection to the download server") from error
-    except ValueError as error:
-        raise Unavailable("the download address is not a valid URL") from error
-    except requests.RequestException as error:
-        raise Unavailable("no connection to the download server") from error
-
-
-def _append(response: requests.Response, partial: Path, whole_size: int | None, label: str) -> bool:
-    """Write the response's body, and say whether it came to a proper end."""
-    bar = progress(label=label, total=whole_size, initial=_bytes_in(partial), unit="B", unit_scale=True)
-    try:
-        with bar, partial.open("ab") as file:
-            for piece in response.iter_content(1 << 16):
-                file.write(piece)
-                bar.update(len(piece))
-            file.flush()
+    with partial.open("ab") as file, progress(label=partial.stem, total=1, unit="B", unit_scale=True) as bar:
+        headers: dict[str, str | None] = {"Accept-Encoding": "identity"}
+        if file.tell():
+            headers |= {"Range": f"bytes={file.tell()}-", "If-Range": _read(receipt).get("edition")}
+        options = {"headers": headers, "timeout": _TIMEOUTS, "hooks": {"response": on_response}}
+        try:
+            pooch.HTTPDownloader(bar, chunk_size=1 << 16, **options)(url, file, None)
             os.fsync(file.fileno())
-    except requests.RequestException:
-        return False
-    except OSError as error:
-        error.filename = error.filename or str(partial)
-        raise
-    return True
+        except requests.RequestException as error:
+            if status in (200, 206, 416):
+                return False
+            if isinstance(error, requests.HTTPError):
+                raise Unavailable(f"the download was refused (HTTP {status})") from error
+            if isinstance(error, ValueError):
+                raise Unavailable("the download address is not a valid URL") from error
+            secure = "secure " if isinstance(error, requests.exceptions.SSLError) else ""
+            raise Unavailable(f"no {secure}connection to the download server") from error
+        except OSError as error:
+            error.filename = error.filename or str(partial)
+            raise
+    return partial.stat().st_size >= (whole or 0)
+
+
+def _read(receipt: Path) -> dict[str, Any]:
+    """What is kept beside a download: its whole `size`, and the server's tag for that `edition` of it."""
+    try:
+        if (stored := json.loads(receipt.read_bytes()))["version"] <= _RECEIPT_VERSION:
+            return stored
+    except (FileNotFoundError, ValueError, LookupError, TypeError):
+        return {}
+    raise UserError(f"{receipt} was written by a newer phrase-probe. Upgrade, or use another cache folder")
+
+
+def _write(receipt: Path, size: int | None, edition: str | None = None) -> None:
+    write_atomically(receipt, json.dumps({"version": _RECEIPT_VERSION, "size": size, "edition": edition}))

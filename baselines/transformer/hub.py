@@ -6,7 +6,7 @@ import logging
 import os
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
 from pickle import UnpicklingError
@@ -92,7 +92,7 @@ class Pretrained:
         # Without vocabulary files, transformers builds a tokenizer to which every word is unknown.
         if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
             if self._from_hub and self._offline:
-                raise self._not_cached("tokenizer")
+                raise self._unavailable(f"the cache lacks the tokenizer of {self.name}")
             raise UserError(f"{self.name} has no tokenizer files; save the tokenizer beside the model")
         return tokenizer
 
@@ -112,9 +112,20 @@ class Pretrained:
                     raise UserError(f"{self.name} lacks {len(missing)} weights, such as {min(missing)}")
             else:
                 torch.default_generator.manual_seed(random_seed)
-                trust = self.runtime.trust_remote_code
-                model = AutoModel.from_config(self.config, dtype=torch.float32, trust_remote_code=trust)
+                model = self._untrained()
         return self._text_stack(model).eval().requires_grad_(False)
+
+    def _untrained(self) -> Any:
+        import torch
+        from transformers import AutoModel
+        from transformers.dynamic_module_utils import get_class_from_dynamic_module
+
+        trust, code = self.runtime.trust_remote_code, getattr(self.config, "auto_map", {}).get("AutoModel")
+        if trust and code and self._offline:  # `from_config` cannot be told to fetch no code.
+            return get_class_from_dynamic_module(code, self._folder, local_files_only=True)(
+                self.config
+            ).float()
+        return AutoModel.from_config(self.config, dtype=torch.float32, trust_remote_code=trust)
 
     def _text_stack(self, model: Any) -> torch.nn.Module:
         """`model` without its decoder, and without its parts for images or sound."""
@@ -130,98 +141,51 @@ class Pretrained:
         return size
 
     def _snapshot(self) -> Path:
-        from huggingface_hub import errors, hf_hub_download
+        from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
 
-        def fetch() -> str:
-            commit = _PINNED.get(self.name)
-            return hf_hub_download(self.name, "config.json", revision=commit, local_files_only=self._offline)
-
+        request: dict[str, Any] = {"filename": "config.json", "revision": _PINNED.get(self.name)}
         try:
-            with _quiet("huggingface_hub"):
-                if not self._offline and self._cached_config() and not self._hub_answers():
+            cached = try_to_load_from_cache(self.name, **request)
+            with _quiet():
+                if isinstance(cached, str) and (self._offline or not _hub_answers(self.name, **request)):
                     self._offline = True
-                config = self._or_from_cache(fetch)
+                    return Path(cached).parent
+                if not self._offline:
+                    return Path(hf_hub_download(self.name, **request)).parent
         except errors.HFValidationError:
             raise UserError(f"model {self.name!r} is neither a folder nor a hub name") from None
-        except errors.LocalEntryNotFoundError:
-            raise Unavailable(f"{self.name} is not in the cache and {self._why_not}", _REMEDY) from None
         except errors.GatedRepoError:
             raise UserError(
                 f"model {self.name!r} is gated. Ask for access on its page, then run `hf auth login` or set "
                 "HF_TOKEN"
             ) from None
-        except errors.EntryNotFoundError:
+        except errors.RemoteEntryNotFoundError:
             raise UserError(f"{self.name} has no config.json, so it is not a transformers model") from None
         except errors.HfHubHTTPError:
             raise UserError(
                 f"model {self.name!r} is neither a folder nor a hub model that you have access to"
             ) from None
-        return Path(config).parent
-
-    def _cached_config(self) -> str | None:
-        from huggingface_hub import try_to_load_from_cache
-
-        path = try_to_load_from_cache(self.name, "config.json", revision=_PINNED.get(self.name))
-        return path if isinstance(path, str) else None
-
-    def _hub_answers(self) -> bool:
-        """Ask once, briefly. The libraries would retry for most of a minute before they used the cache."""
-        from huggingface_hub import errors, get_hf_file_metadata, hf_hub_url
-
-        url = hf_hub_url(self.name, "config.json", revision=_PINNED.get(self.name))
-        try:
-            return bool(get_hf_file_metadata(url, timeout=_PATIENCE_SECONDS).commit_hash)
-        except (errors.HTTPError, OSError):
-            return False
+        except (errors.LocalEntryNotFoundError, errors.HTTPError):  # The second is the HTTP client's own.
+            pass
+        raise self._unavailable(f"{self.name} is not in the cache")
 
     def _read(self, from_pretrained: Callable[..., Any], **options: Any) -> Any:
         options["trust_remote_code"] = self.runtime.trust_remote_code
+        if self._from_hub and not self._offline:
+            return from_pretrained(self.name, revision=self.revision, **options)
+        return from_pretrained(str(self._folder), local_files_only=True, **options)
 
-        def read() -> Any:
-            if self._from_hub and not self._offline:
-                return from_pretrained(self.name, revision=self.revision, **options)
-            return from_pretrained(str(self._folder), local_files_only=True, **options)
-
-        return self._or_from_cache(read)
-
-    def _or_from_cache(self, fetch: Callable[[], Any]) -> Any:
-        """What `fetch` gives. If the hub is out of reach, it is called again, offline from then on.
-
-        The libraries turn to the cache when a connection is refused, but not after every time-out or when a
-        proxy refuses.
-        """
-        # HTTPError is the HTTP client's own, whichever client this release of huggingface_hub has.
-        from huggingface_hub.errors import HfHubHTTPError, HTTPError
-
-        try:
-            with _hub_settings(self._offline):
-                return fetch()
-        except HTTPError as error:
-            if self._offline or isinstance(error, HfHubHTTPError):
-                raise
-        self._offline = True
-        return self._or_from_cache(fetch)
-
-    @property
-    def _why_not(self) -> str:
-        return "--offline is set" if self.runtime.offline else "the hub did not supply it"
-
-    def _not_cached(self, part: str) -> Unavailable:
-        return Unavailable(f"the cache lacks the {part} of {self.name} and {self._why_not}", _REMEDY)
+    def _unavailable(self, what: str) -> Unavailable:
+        why = "--offline is set" if self.runtime.offline else "the hub did not supply it"
+        return Unavailable(f"{what} and {why}", _REMEDY)
 
     @contextmanager
     def _loading(self, part: str) -> Iterator[None]:
+        from huggingface_hub.errors import HTTPError
         from safetensors import SafetensorError
-        from transformers.utils import logging as library
 
-        bars = library.is_progress_bar_enabled()
-        library.disable_progress_bar()
-        if bars:  # That also hid the hub's bars, and a download is worth showing.
-            from huggingface_hub.utils import enable_progress_bars
-
-            enable_progress_bars()
         try:
-            with _quiet("transformers", "huggingface_hub"), _hub_settings(self._offline):
+            with _quiet(), _transformers_settings():
                 yield
         except UserError:
             raise
@@ -229,56 +193,56 @@ class Pretrained:
             raise UserError(
                 f"the weights of {self.name} hold more than tensors, so they are not loaded"
             ) from None
-        except (OSError, ValueError, SafetensorError) as error:
+        except (OSError, ValueError, SafetensorError, HTTPError) as error:
             if getattr(error, "errno", None):
                 raise
             if "trust_remote_code" in str(error):
                 raise UserError(
                     f"{self.name} runs code of its own; allow that with --trust-remote-code"
                 ) from None
-            if self._from_hub and self._offline and isinstance(error, OSError):
-                raise self._not_cached(part) from error
+            if self._from_hub and isinstance(error, OSError if self._offline else HTTPError):
+                raise self._unavailable(f"the cache lacks the {part} of {self.name}") from error
             cause = str(error).strip().partition("\n")[0]
             raise UserError(f"could not load the {part} of {self.name}: {cause}") from error
-        finally:
-            if bars:
-                library.enable_progress_bar()
+
+
+def _hub_answers(name: str, filename: str, revision: str | None) -> bool:
+    """Ask once, briefly. The libraries would retry for most of a minute before they used the cache."""
+    from huggingface_hub import errors, get_hf_file_metadata, hf_hub_url
+
+    url = hf_hub_url(name, filename, revision=revision)
+    try:
+        return bool(get_hf_file_metadata(url, timeout=_PATIENCE_SECONDS).commit_hash)
+    except (errors.HTTPError, OSError):
+        return False
 
 
 @contextmanager
-def _hub_settings(offline: bool) -> Iterator[None]:
-    """Stop the requests that no argument of the libraries stops.
+def _transformers_settings() -> Iterator[None]:
+    """Hide the bar for loading weights, but not those for downloads, and start no conversion.
 
-    With `local_files_only`, huggingface_hub still fetches a list for its telemetry, and `from_config` fetches
-    a model's code. For pickled weights, transformers asks a service to open a pull request that converts
-    them, and then downloads those too.
+    For pickled weights, transformers asks a service to open a pull request that converts them. No argument
+    stops that.
     """
-    from huggingface_hub import constants
+    from huggingface_hub.utils import enable_progress_bars
+    from transformers.utils import logging as library
 
-    was_offline, conversion = constants.HF_HUB_OFFLINE, os.environ.get(_NO_CONVERSION)
-    # The variable of this name is read only when the library is imported.
-    constants.HF_HUB_OFFLINE = was_offline or offline
-    os.environ[_NO_CONVERSION] = "1"
-    try:
+    with ExitStack() as restore:
+        if library.is_progress_bar_enabled():
+            restore.callback(library.enable_progress_bar)
+            library.disable_progress_bar()
+            enable_progress_bars()
+        if _NO_CONVERSION not in os.environ:
+            restore.callback(os.environ.pop, _NO_CONVERSION, None)
+            os.environ[_NO_CONVERSION] = "1"
         yield
-    finally:
-        constants.HF_HUB_OFFLINE = was_offline
-        if conversion is None:
-            os.environ.pop(_NO_CONVERSION, None)
-        else:
-            os.environ[_NO_CONVERSION] = conversion
 
 
 @contextmanager
-def _quiet(*libraries: str) -> Iterator[None]:
-    loggers = [logging.getLogger(name) for name in libraries]
-    levels = [logger.level for logger in loggers]
-    for logger in loggers:
-        logger.setLevel(logging.ERROR)
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            yield
-    finally:
-        for logger, level in zip(loggers, levels, strict=True):
-            logger.setLevel(level)
+def _quiet() -> Iterator[None]:
+    with ExitStack() as restore, warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        for logger in map(logging.getLogger, ("transformers", "huggingface_hub")):
+            restore.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.ERROR)
+        yield
