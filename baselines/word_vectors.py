@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import codecs
 import logging
 import os
 import re
 from abc import ABC, abstractmethod
+from codecs import BOM_UTF8
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import accumulate, islice
 from pathlib import Path
+from typing import TextIO
 
 import numpy as np
 import torch
@@ -172,20 +173,23 @@ class _TextFile(WordVectors):
         self.spec = str(path.resolve())
         self.description = f"word vectors in {path.name}"
 
+    def _open(self) -> TextIO:
+        return self._path.open(encoding="utf-8", errors="surrogateescape", newline="")
+
     def _lines(self) -> Iterator[tuple[int, int, bytes]]:
-        """The number, the offset and the bytes of each line that is not blank."""
-        with self._path.open("rb") as file:
-            if file.read(len(codecs.BOM_UTF8)) != codecs.BOM_UTF8:
-                file.seek(0)
-            offset = file.tell()
-            for number, line in enumerate(file, 1):
-                if b"\0" in line or b"\r" in line.rstrip():
+        """The number, offset and bytes of each line that is not blank. Bytes split at ASCII spaces only."""
+        with self._open() as file:
+            offset = 0
+            for number, text in enumerate(file, 1):
+                try:
+                    line = text.encode()
+                except UnicodeError:
                     raise UserError(
-                        f"{self._path}, line {number}: this is not UTF-8 text with LF or CRLF line ends. "
-                        "Give GloVe's .txt or fastText's .vec file, unpacked"
-                    )
-                if line.strip():
-                    yield number, offset, line
+                        f"{self._path}, line {number}: not UTF-8. Give GloVe's .txt or fastText's .vec "
+                        "file, unpacked and saved as UTF-8"
+                    ) from None
+                if (content := line if offset else line.removeprefix(BOM_UTF8)).strip():
+                    yield number, offset, content
                 offset += len(line)
 
     @cached_property
@@ -195,11 +199,7 @@ class _TextFile(WordVectors):
         if self._promised is not None:
             next(lines)
         for number, offset, line in lines:
-            word = self._split(line, number)[0]
-            try:
-                exact.setdefault(word.decode(), (number, offset))
-            except UnicodeDecodeError:
-                raise UserError(f"{self._path}, line {number}: not UTF-8. Save the file as UTF-8") from None
+            exact.setdefault(self._split(line, number)[0].decode(), (number, offset))
             count += 1
         if self._promised not in (None, count):
             raise UserError(f"{self._path} has {count} vectors, but its first line promises {self._promised}")
@@ -229,12 +229,12 @@ class _TextFile(WordVectors):
     def _vectors(self, words: Sequence[str]) -> Tensor:
         self._check_coverage(words, _WORDS_TO_REFUSE)
         vectors = np.zeros((len(words), self.dim), dtype=np.float32)
-        with self._path.open("rb") as file:
+        with self._open() as file:
             for row, word in enumerate(words):
                 if place := self._place(word):
                     number, offset = place
                     file.seek(offset)
-                    vectors[row] = self._parse(file.readline(), number)
+                    vectors[row] = self._parse(file.readline().encode(), number)
         return torch.from_numpy(vectors)
 
     def centre(self, words: Sequence[str]) -> Tensor:

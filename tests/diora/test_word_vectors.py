@@ -24,6 +24,7 @@ def load(folder, content):
         "\ufeff\n" + CLEAN.replace("\n", "\r\n\r\n"),
         CLEAN.replace(" 1 ", "\t1\t").rstrip(),
         CLEAN + "the 9 9\n",
+        "\ufeff" + CLEAN.replace("\n", "\r"),
     ],
 )
 def test_glove_and_fasttext_layouts(tmp_path, content):
@@ -48,7 +49,7 @@ def test_every_word_gets_its_own_line(tmp_path_factory, words):
         ("the 1,5 2,5\n", "line 1: .* finite numbers"),
         ("the,1,2\n", "line 1: expected a word"),
         ("5 2\n" + CLEAN, "has 3 vectors, but its first line promises 5"),
-        (CLEAN.encode("utf-16"), "line 1: this is not UTF-8"),
+        (CLEAN.encode("utf-16"), "line 1: not UTF-8"),
         ("the 1 2\ncafé 3 4\n".encode("latin-1"), "line 2: not UTF-8"),
     ],
 )
