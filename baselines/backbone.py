@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from baselines.encoder import Sentences
 from baselines.runtime.devices import resolve_device
 from baselines.runtime.files import cache_lock, cache_root, digest
 from baselines.runtime.settings import Runtime
-from baselines.runtime.tensor_files import read_tensors, write_tensors
+from baselines.runtime.tensor_files import read_tensors, tensor_names, write_tensors
 
 
 @dataclass(frozen=True)
@@ -42,13 +43,14 @@ class States:
 
 
 class Backbone(ABC):
-    """A subclass sets the attributes and implements `compute`.
+    """A subclass sets the attributes and implements `compute`. It keeps its weights in a cached `_model`.
 
     Args:
         store: keep states on disk, in half precision. Otherwise only the latest are kept, in memory, exactly.
 
     Attributes:
         identity: a hash of the weights and of the code's version.
+        layers: those that the model has.
         has_ends: whether sentences have [CLS] and [SEP] vectors.
     """
 
@@ -62,11 +64,17 @@ class Backbone(ABC):
         self.runtime = runtime
         self.device = resolve_device(runtime.device)
         self._store = store
+        self._expected: set[int] = set()
         self._latest: tuple[str, States] | None = None
 
     @abstractmethod
-    def compute(self, sentences: Sentences) -> States:
-        """Run the model: all layers, in float32, on `self.device`."""
+    def compute(self, sentences: Sentences, layers: Sequence[int] = ()) -> States:
+        """Run the model as far as `layers` (by default, all) need: float32, on `self.device`."""
+
+    @property
+    @abstractmethod
+    def parameters(self) -> int:
+        """The number of the model's weights."""
 
     def rows(self, sentences: Sentences) -> int:
         """How many rows `compute` would give."""
@@ -77,26 +85,54 @@ class Backbone(ABC):
         """A hash of all that decides the states."""
         return digest(self.identity, self.runtime.precision, self._store)
 
+    def expect(self, layers: Iterable[int]) -> None:
+        """Add to the layers that will be asked for. Only those are computed and kept (by default, all)."""
+        self._expected.update(layers)
+
     def disk_needed(self, sentences: Sentences) -> int:
         """Bytes that asking for these sentences would add to the cache."""
-        if not self._store or self._path(_text_key(sentences)).exists():
-            return 0
-        return 2 * self.rows(sentences) * len(self.layers) * self.width
+        missing = self._store and self._missing(tensor_names(self._path(_text_key(sentences))))
+        return 2 * self.rows(sentences) * len(missing) * self.width if missing else 0
 
     def fill(self, sentences: Sentences) -> None:
-        """Compute and keep the states of these sentences."""
-        self.states(sentences, self.layers[0])
+        """Compute and keep the expected states of these sentences."""
+        kept = tensor_names(self._path(_text_key(sentences)))
+        if missing := self._missing(kept):
+            self.states(sentences, missing[0])
 
     def states(self, sentences: Sentences, layer: int) -> States:
         """States that hold `layer`, in float32 on `self.device`, computed only if they are not kept."""
         text = _text_key(sentences)
         if self._latest is None or self._latest[0] != text or layer not in self._latest[1].layers:
-            self._latest = None
-            fresh = (
-                self._stored(sentences, self._path(text), layer) if self._store else self.compute(sentences)
+            held = (
+                self._latest[1].layers if self._latest and self._latest[0] == text and not self._store else {}
             )
+            self._latest = None
+            if self._store:
+                fresh = self._stored(sentences, self._path(text), layer)
+            else:
+                fresh = self.compute(sentences, self._missing(map(str, held), layer))
+                fresh.layers.update(held)
             self._latest = text, fresh
         return self._latest[1]
+
+    def forget(self) -> None:
+        """Delete this model's states from the cache, and free its memory. It can still be used."""
+        self._latest = None
+        vars(self).pop("_model", None)
+        folder = self._path("any").parent
+        for path in [*folder.glob("*.safetensors"), *folder.glob("*.lock")]:
+            with suppress(OSError):  # A read-only cache, or a file that another run has open.
+                path.unlink()
+        with suppress(OSError):
+            folder.rmdir()
+
+    def _missing(self, kept: Iterable[str], *asked: int) -> list[int]:
+        """The layers that are expected or `asked`, and whose names are not among `kept`."""
+        names = set(kept)
+        return sorted(
+            layer for layer in {*(self._expected or self.layers), *asked} if str(layer) not in names
+        )
 
     def _path(self, text: str) -> Path:
         return cache_root(self.runtime.cache_dir) / "states" / self.fingerprint / f"{text}.safetensors"
@@ -106,9 +142,10 @@ class Backbone(ABC):
         if (found := read_tensors(path, names)) is None:
             with cache_lock(path.with_suffix(".lock")):
                 if (found := read_tensors(path, names)) is None:
-                    states = self.compute(sentences)
-                    found = {str(number): _halved(states.layers.pop(number)) for number in self.layers}
-                    found.update(words=states.words, ends=states.ends)
+                    kept = tensor_names(path)
+                    states = self.compute(sentences, missing := self._missing(kept, layer))
+                    found = {str(number): _halved(states.layers.pop(number)) for number in missing}
+                    found.update(read_tensors(path, kept) or {}, words=states.words, ends=states.ends)
                     write_tensors(path, found)
         vectors, words, ends = (found[name].to(self.device) for name in names)
         return States({layer: vectors.float()}, words, ends)
@@ -128,7 +165,11 @@ class WordBackbone(Backbone):
         self.identity = identity
         self.about = {"revision": identity}
 
-    def compute(self, sentences: Sentences) -> States:
+    @property
+    def parameters(self) -> int:
+        return getattr(self._vectors, "parameters", 0)
+
+    def compute(self, sentences: Sentences, layers: Sequence[int] = ()) -> States:
         vectors = self._vectors([word for words in sentences for word in words])
         return States.of_words({0: vectors.to(self.device)}, sentences)
 

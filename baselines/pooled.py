@@ -28,6 +28,7 @@ class PooledEncoder(PhraseEncoder):
     def __init__(self, backbone: Backbone, subwords: str, pool: str, layers: Sequence[int]) -> None:
         if ENDS in ALL_POOLS[pool] and not backbone.has_ends:
             raise Inapplicable("the model has no [CLS] and [SEP] tokens")
+        backbone.expect(layers)
         self._backbone = backbone
         self._blocks = [
             _Block(backbone, subwords, part, layer) for layer in layers for part in ALL_POOLS[pool]

@@ -64,6 +64,11 @@ class WordVectors(ABC):
         """The mean vector (dim,): of a transformer's own vocabulary, and otherwise of `words`."""
         return self(words).mean(0)
 
+    @property
+    @abstractmethod
+    def parameters(self) -> int:
+        """The number of weights behind the vectors."""
+
     @abstractmethod
     def _vectors(self, words: Sequence[str]) -> Tensor: ...
 
@@ -110,6 +115,10 @@ class _InputEmbeddings(WordVectors):
         shown = Path(self.spec).name if Path(self.spec).is_absolute() else name
         self.description = f"{shown} input embeddings"
 
+    @property
+    def parameters(self) -> int:
+        return self.dim * (getattr(self._model.text_config, "vocab_size", None) or len(self._table))
+
     @cached_property
     def _table(self) -> Tensor:
         table = self._model.load_model().get_input_embeddings().weight  # type: ignore[operator]
@@ -138,6 +147,10 @@ class _ElmoTokens(WordVectors):
         self.spec = f"{ELMO}:{_located(name)}" if name else ELMO
         mirror = f", from {self._files.mirror}" if self._files.mirror else ""
         self.description = f"ELMo character CNN ({self._files.name}{mirror})"
+
+    @property
+    def parameters(self) -> int:
+        return self._files.parameters(lstms=False)
 
     @cached_property
     def _elmo(self) -> Elmo:
@@ -172,6 +185,10 @@ class _TextFile(WordVectors):
         self.fingerprint = digest("text file", _VERSION, file_digest(path))
         self.spec = str(path.resolve())
         self.description = f"word vectors in {path.name}"
+
+    @property
+    def parameters(self) -> int:
+        return self.dim * len(set(self._places.values()))
 
     def _open(self) -> TextIO:
         return self._path.open(encoding="utf-8", errors="surrogateescape", newline="")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cached_property
 
 from baselines.backbone import Backbone, States
@@ -25,13 +26,18 @@ class ElmoBackbone(Backbone):
         self.identity = digest("elmo", ALGORITHM_VERSION, files.fingerprint, contextual)
         self.about = files.about
 
-    def compute(self, sentences: Sentences) -> States:
+    @property
+    def parameters(self) -> int:
+        return self._files.parameters(lstms=self._contextual)
+
+    def compute(self, sentences: Sentences, layers: Sequence[int] = ()) -> States:
+        layers = layers or self.layers
         with arithmetic(self.runtime.precision):
             if self._contextual:
-                layers = self._model.layers(sentences)
+                found = self._model.layers(sentences, top=max(layers))
             else:
-                layers = self._model.token_vectors([word for words in sentences for word in words])[None]
-        return States.of_words(dict(enumerate(layers)), sentences)
+                found = self._model.token_vectors([word for words in sentences for word in words])[None]
+        return States.of_words({layer: found[layer] for layer in layers}, sentences)
 
     @cached_property
     def _model(self) -> Elmo:

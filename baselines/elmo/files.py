@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 import os
 import re
 import zipfile
@@ -13,7 +14,7 @@ from functools import cache
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from baselines.elmo.layout import File, Options, open_weights, read_options, reading
+from baselines.elmo.layout import File, Options, array_shapes, open_weights, read_options, reading
 from baselines.errors import Unavailable, UserError, unknown_name
 from baselines.runtime.download import download
 from baselines.runtime.files import cache_root, digest, file_digest, write_atomically
@@ -69,6 +70,11 @@ class ElmoFiles:
     def token_width(self) -> int:
         """The width of the character CNN's output. Each layer is twice as wide."""
         return self.options.token_width
+
+    def parameters(self, lstms: bool = True) -> int:
+        """The number of weights: of the whole model, or of the character CNN alone."""
+        shapes = array_shapes(self.options).items()
+        return sum(math.prod(shape) for name, shape in shapes if lstms or not name.startswith("RNN"))
 
 
 @dataclass(frozen=True)

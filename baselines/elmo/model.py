@@ -59,8 +59,8 @@ class Elmo:
         vectors, row_of = self._type_vectors(words)
         return vectors[self._index([row_of[word] for word in words])]
 
-    def layers(self, sentences: Sentences) -> Tensor:
-        """All layers of all words, in the order given: float32 (3, total words, 2 * token width).
+    def layers(self, sentences: Sentences, top: int = LSTM_LAYERS) -> Tensor:
+        """Layers 0 to `top` of all words, in order: float32 (top + 1, total words, 2 * token width).
 
         Layer 0 is the token vector twice. Layers 1 and 2 are the forward state, then the backward one.
         """
@@ -70,7 +70,7 @@ class Elmo:
         vectors, row_of = self._type_vectors([SENTENCE_START, SENTENCE_END, *words])
         rows = [row_of[word] for word in words]
         marks = row_of[SENTENCE_START], row_of[SENTENCE_END]
-        result = vectors.new_empty(1 + LSTM_LAYERS, len(words), 2, self.token_width)
+        result = vectors.new_empty(1 + top, len(words), 2, self.token_width)
         result[0] = vectors[self._index(rows)].unsqueeze(1)
 
         def fill(batch: Sequence[range]) -> None:
@@ -78,21 +78,21 @@ class Elmo:
                 places, steps = _pack(readings)
                 # The opening mark is read first. The closing one comes after every word, so it is left out.
                 tokens = [marks[direction]] * len(batch) + [rows[place] for place in places]
-                states = self._read(direction, vectors, tokens, [len(batch), *steps])
+                states = self._read(direction, vectors, tokens, [len(batch), *steps], top)
                 result[1:, :, direction].index_copy_(1, self._index(places), states[:, len(batch) :])
 
         with progress(label="ELMo", total=len(words), unit="word") as bar:
-            for batch in _batches([len(sentence) for sentence in sentences]):
+            for batch in _batches([len(sentence) for sentence in sentences]) if top else ():
                 for done, _ in halving(fill, batch):
                     bar.update(sum(map(len, done)))
         return result.flatten(2)
 
-    def _read(self, direction: int, vectors: Tensor, tokens: list[int], steps: list[int]) -> Tensor:
-        """Both layers of one direction, (2, tokens, token width), for packed rows of `vectors`."""
+    def _read(self, direction: int, vectors: Tensor, tokens: list[int], steps: list[int], top: int) -> Tensor:
+        """Layers 1 to `top` of one direction, (top, tokens, token width), for packed rows of `vectors`."""
         first, second = self._directions[direction]
         types, rows = np.unique(tokens, return_inverse=True)
         lower = first(vectors[self._index(types)], steps, self._index(rows))
-        return torch.stack([lower, second(lower, steps) + lower])
+        return lower[None] if top == 1 else torch.stack([lower, second(lower, steps) + lower])
 
     def _type_vectors(self, words: Sequence[str]) -> tuple[Tensor, dict[str, int]]:
         """A vector for each distinct word, and each word's row."""

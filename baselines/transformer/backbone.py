@@ -1,22 +1,23 @@
-"""One length-sorted forward pass that yields every layer of a transformer."""
+"""One length-sorted forward pass that yields the layers of a transformer."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from baselines.backbone import Backbone, States
 from baselines.encoder import Sentences
 from baselines.runtime.devices import free_memory, halving
 from baselines.runtime.files import digest
-from baselines.runtime.matmul import arithmetic, linear
+from baselines.runtime.matmul import arithmetic
 from baselines.runtime.progress import progress
 from baselines.transformer.hub import Pretrained
+from baselines.transformer.stack import Stack
 from baselines.transformer.subwords import ignores_context, special_tokens, split_sentences, windows
 
 ALGORITHM_VERSION = 2
@@ -35,7 +36,7 @@ class _Input(NamedTuple):
 
 
 class TransformerBackbone(Backbone):
-    """The output of each block, with a row for each piece and special token.
+    """The embeddings (layer 0) and the output of each block, with a row for each piece and special token.
 
     Args:
         random_seed: if given, the weights are drawn afresh instead of loaded.
@@ -47,17 +48,22 @@ class TransformerBackbone(Backbone):
         self._seed = random_seed
         self._before, self._after = special_tokens(pretrained.tokenizer)
         self.width = pretrained.width
-        self.layers = tuple(range(1, pretrained.depth + 1))
+        self.layers = tuple(range(pretrained.depth + 1))
         self.has_ends = bool(self._before and self._after)
         version = _WORD_BY_WORD_VERSION if ignores_context(pretrained.tokenizer) else ALGORITHM_VERSION
         self.identity = digest("transformer", version, pretrained.revision, random_seed)
         self.about = {"revision": pretrained.revision}
 
+    @property
+    def parameters(self) -> int:
+        return self._pretrained.parameters
+
     def rows(self, sentences: Sentences) -> int:
         pieces = sum(len(aligned.ids) for aligned in split_sentences(self._pretrained.tokenizer, sentences))
         return pieces + len(sentences) * len(self._before + self._after)
 
-    def compute(self, sentences: Sentences) -> States:
+    def compute(self, sentences: Sentences, layers: Sequence[int] = ()) -> States:
+        layers = layers or self.layers
         inputs: list[_Input] = []
         words, ends, row = [], [], 0
         for aligned in split_sentences(self._pretrained.tokenizer, sentences):
@@ -68,18 +74,20 @@ class TransformerBackbone(Backbone):
             row += len(aligned.ids) + len(self._after)
             ends.append((first, row - 1))
 
-        layers = {layer: torch.empty(row, self.width, device=self.device) for layer in self.layers}
+        kept = {layer: torch.empty(row, self.width, device=self.device) for layer in layers}
         bar = progress(total=sum(len(i.ids) for i in inputs), label=self._pretrained.name, unit="piece")
         with bar, torch.no_grad(), arithmetic(self.runtime.precision):
             for batch in self._batches(inputs):
-                for part, hidden in halving(self._forward, batch):
+                for part, hidden in halving(partial(self._forward, top=max(layers)), batch):
                     longest = len(part[0].ids)
                     source = self._index([n * longest + k for n, item in enumerate(part) for k in item.keep])
                     target = self._index([item.row + k for item in part for k in range(len(item.keep))])
-                    for layer, states in layers.items():
-                        states.index_copy_(0, target, hidden[layer].flatten(0, 1).index_select(0, source))
+                    for layer, states in kept.items():
+                        states.index_copy_(
+                            0, target, hidden[layer].flatten(0, 1).index_select(0, source).float()
+                        )
                     bar.update(sum(len(item.ids) for item in part))
-        return States(layers, self._index(words).view(-1, 2), self._index(ends).view(-1, 2))
+        return States(kept, self._index(words).view(-1, 2), self._index(ends).view(-1, 2))
 
     def _inputs(self, ids: list[int], row: int) -> Iterator[_Input]:
         """A sentence's windows. The first supplies the tokens before the sentence, the last those after."""
@@ -104,7 +112,7 @@ class TransformerBackbone(Backbone):
             yield ordered[start : start + size]
             start += size
 
-    def _forward(self, batch: Sequence[_Input]) -> tuple[Tensor, ...]:
+    def _forward(self, batch: Sequence[_Input], top: int) -> list[Tensor]:
         # Padding goes on the right, where it moves no position and a decoder cannot see it.
         pad = self._pretrained.tokenizer.pad_token_id or 0
         longest = len(batch[0].ids)
@@ -113,22 +121,14 @@ class TransformerBackbone(Backbone):
         # CUDA has no switch that rounds float32 products to bfloat16, as the CPU has.
         rounded = self.runtime.precision == "bfloat16" and self.device.type == "cuda"
         with torch.autocast("cuda", torch.bfloat16) if rounded else nullcontext():
-            output = self._model(
-                input_ids=ids, attention_mask=mask, output_hidden_states=True, return_dict=True
-            )
-        return tuple(layer.float() for layer in output.hidden_states)
+            return self._model.layers(ids, mask, top)
 
     def _index(self, values: Sequence[object]) -> Tensor:
         return torch.tensor(values, dtype=torch.long, device=self.device)
 
     @cached_property
-    def _model(self) -> nn.Module:
-        model = self._pretrained.load_model(self._seed)
-        for parent in list(model.modules()):
-            for name, child in parent.named_children():
-                if type(child) is nn.Linear:
-                    setattr(parent, name, _FastLinear(child))
-        return model.to(self.device)
+    def _model(self) -> Stack:
+        return Stack(self._pretrained.load_model(self._seed), self._pretrained.depth, self.device)
 
     @cached_property
     def _positions(self) -> int:
@@ -136,17 +136,7 @@ class TransformerBackbone(Backbone):
         limits = [self._pretrained.tokenizer.model_max_length]
         if (positions := getattr(self._pretrained.text_config, "max_position_embeddings", None) or 0) > 0:
             # RoBERTa and its kin number positions from one past the padding id.
-            table = getattr(getattr(self._model, "embeddings", None), "position_embeddings", None)
+            table = getattr(getattr(self._model.model, "embeddings", None), "position_embeddings", None)
             padding = getattr(table, "padding_idx", None)
             limits.append(positions - (0 if padding is None else padding + 1))
         return min((limit for limit in limits if limit < 1_000_000), default=_DEFAULT_POSITIONS)
-
-
-class _FastLinear(nn.Module):
-    def __init__(self, layer: nn.Linear) -> None:
-        super().__init__()
-        self.weight, self.bias = layer.weight, layer.bias
-        self.in_features, self.out_features = layer.in_features, layer.out_features
-
-    def forward(self, x: Tensor) -> Tensor:
-        return linear(x, self.weight, self.bias)

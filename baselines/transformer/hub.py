@@ -21,7 +21,15 @@ if TYPE_CHECKING:
     import torch
 
 # Any new commit on the hub, even to a README, would otherwise outdate the committed results.
-_PINNED = {DEFAULT_TRANSFORMER: "86b5e0934494bd15c9632b12f734a8a67f723594"}
+_PINNED = {
+    DEFAULT_TRANSFORMER: "86b5e0934494bd15c9632b12f734a8a67f723594",
+    "FacebookAI/roberta-base": "e2da8e2f811d1448a5b465c236feacd80ffbac7b",
+    "answerdotai/ModernBERT-base": "8949b909ec900327062f0ebf497f51aef5e6f0c8",
+    "openai-community/gpt2": "607a30d783dfa663caf39e06633721c8d4cfcd7e",
+    "HuggingFaceTB/SmolLM2-135M": "93efa2f097d58c2a74874c7e644dbc9b0cee75a2",
+    "sentence-transformers/all-MiniLM-L6-v2": "1110a243fdf4706b3f48f1d95db1a4f5529b4d41",
+    "sentence-transformers/all-mpnet-base-v2": "e8c3b32edf5434bc2275fc9bab85f82640a19130",
+}
 _MODEL_FILES = {".bin", ".codes", ".json", ".model", ".py", ".safetensors", ".txt"}
 _NO_CONVERSION = "DISABLE_SAFETENSORS_CONVERSION"
 _PATIENCE_SECONDS = 2
@@ -73,6 +81,14 @@ class Pretrained:
     def width(self) -> int:
         """The width of a hidden state."""
         return self._size("hidden_size")
+
+    @cached_property
+    def parameters(self) -> int:
+        """The number of weights in what `load_model` gives. Counting them loads none."""
+        import torch
+
+        with self._loading("configuration"), torch.device("meta"):
+            return sum(weight.numel() for weight in self._text_stack(self._untrained()).parameters())
 
     @cached_property
     def tokenizer(self) -> Any:

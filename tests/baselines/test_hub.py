@@ -60,8 +60,8 @@ def loaded(runtime):
     )
 
 
-def test_only_the_default_model_is_pinned(hub):
-    for name in (DEFAULT_TRANSFORMER, NAME):
+def test_only_the_default_models_are_pinned(hub):
+    for name in (DEFAULT_TRANSFORMER, "openai-community/gpt2", NAME):
         Pretrained(name, Runtime())
     assert {path for path in hub.asked if "/main/" in path} == {f"/{NAME}/resolve/main/config.json"}
 

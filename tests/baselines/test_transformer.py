@@ -91,8 +91,9 @@ def test_one_forward_pass_serves_every_variant_and_later_runs(tiny_bert, tmp_pat
     monkeypatch.setattr(TransformerBackbone, "compute", lambda *args: passes.append(1) or compute(*args))
     for _ in range(2):
         loader = Loader(Runtime(cache_dir=tmp_path), store=True)
-        for variant in loader.variants("bert", str(tiny_bert)):
-            stored = loader.load(variant, str(tiny_bert)).encode(SENTENCES, SPANS)
+        encoders = {own: loader.load(own, str(tiny_bert)) for own in loader.variants("bert", str(tiny_bert))}
+        vectors = {own: encoder.encode(SENTENCES, SPANS) for own, encoder in encoders.items()}
+    variant, stored = vectors.popitem()
     assert len(passes) == 1
     exact = load(variant, model=tiny_bert).encode(SENTENCES, SPANS)
     torch.testing.assert_close(stored, exact, rtol=2e-3, atol=1e-3)
@@ -169,10 +170,10 @@ def test_running_out_of_memory_halves_the_batch(tiny_bert, monkeypatch):
     variant, forward = Variant("bert", "mean", "max", "6"), TransformerBackbone._forward
     expected = load(variant, model=tiny_bert).encode(SENTENCES, SPANS)
 
-    def cramped(self, batch):
+    def cramped(self, batch, top):
         if len(batch) > 1:
             raise torch.OutOfMemoryError
-        return forward(self, batch)
+        return forward(self, batch, top)
 
     monkeypatch.setattr(TransformerBackbone, "_forward", cramped)
     torch.testing.assert_close(load(variant, model=tiny_bert).encode(SENTENCES, SPANS), expected)

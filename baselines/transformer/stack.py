@@ -1,0 +1,74 @@
+"""A transformer's forward pass, which stops at the highest layer that is needed."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack, suppress
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from baselines.runtime.matmul import linear
+
+
+class _HighEnough(Exception):
+    """Leaves the model's forward pass."""
+
+
+class Stack:
+    """A model of `depth` blocks. Layer 0 is the embeddings, and layer n the output of block n."""
+
+    def __init__(self, model: nn.Module, depth: int, device: torch.device) -> None:
+        for parent in list(model.modules()):
+            for name, child in parent.named_children():
+                if type(child) is nn.Linear:
+                    setattr(parent, name, _FastLinear(child))
+        self.model, self._depth, self._device = model.to(device), depth, device
+        lists = (part for part in model.modules() if isinstance(part, nn.ModuleList) and len(part) == depth)
+        self._blocks = next(lists, nn.ModuleList())
+
+    def layers(self, ids: Tensor, mask: Tensor, top: int) -> list[Tensor]:
+        """Layers 0 to `top` of transformers' `hidden_states`, each (sequences, pieces, width)."""
+        if top < self._depth and self._can_stop:
+            return self._block_inputs(ids, mask, top)
+        return self._hidden_states(ids, mask)[: top + 1]
+
+    def _hidden_states(self, ids: Tensor, mask: Tensor) -> list[Tensor]:
+        output = self.model(input_ids=ids, attention_mask=mask, output_hidden_states=True, return_dict=True)
+        return list(output.hidden_states)
+
+    def _block_inputs(self, ids: Tensor, mask: Tensor, top: int) -> list[Tensor]:
+        seen: list[Any] = []
+
+        def keep(block: nn.Module, args: tuple[Any, ...], named: dict[str, Any]) -> None:
+            seen.append(args[0] if args else named.get("hidden_states"))
+            if len(seen) > top:
+                raise _HighEnough
+
+        with ExitStack() as hooks, suppress(_HighEnough):
+            for block in self._blocks:
+                hooks.enter_context(block.register_forward_pre_hook(keep, with_kwargs=True))
+            self.model(input_ids=ids, attention_mask=mask)
+        return seen
+
+    @cached_property
+    def _can_stop(self) -> bool:
+        """Whether each layer is the input of the next block. Not so where blocks are shared or pad anew."""
+        ids = torch.arange(4, 20, device=self._device).view(2, 8)
+        mask = (ids < 18).long()
+        seen, hidden = self._block_inputs(ids, mask, self._depth - 1), self._hidden_states(ids, mask)[:-1]
+        return len(seen) == len(hidden) and all(
+            isinstance(own, Tensor) and torch.equal(own, layer)
+            for own, layer in zip(seen, hidden, strict=True)
+        )
+
+
+class _FastLinear(nn.Module):
+    def __init__(self, layer: nn.Linear) -> None:
+        super().__init__()
+        self.weight, self.bias = layer.weight, layer.bias
+        self.in_features, self.out_features = layer.in_features, layer.out_features
+
+    def forward(self, x: Tensor) -> Tensor:
+        return linear(x, self.weight, self.bias)
