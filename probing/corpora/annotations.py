@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -11,6 +13,9 @@ from baselines.errors import UserError
 from probing.corpora.faults import Malformed, Tally, shown
 from probing.corpora.raw_text import checked_span, place_spans, whole_phrase
 from probing.corpora.types import LabelledSpan, Part, Span
+
+# Chinese, Japanese and Thai put no spaces between words, so any of their characters may start one.
+_IN_WORD = re.compile(r"[^\W\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]{2}")
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,21 @@ def at_line(file: str, line: int, tally: Tally) -> Iterator[None]:
         tally.reject(Malformed(file, line, str(error)))
 
 
+def is_whole_words(text: str, start: int, end: int) -> bool:
+    """Whether a span is in the text, and has neither white space nor half a word at its edges."""
+    inside = text[start:end]
+    return end <= len(text) and inside == inside.strip() != "" and not _splits_word(text, start, end)
+
+
+def as_counted(text: str, spans: Sequence[Span]) -> str:
+    """The text that the offsets count in. A space before it is either part of it or stray."""
+
+    def fits(version: str) -> bool:
+        return all(is_whole_words(version, *span) for span in spans)
+
+    return text.lstrip() if text[:1].isspace() and not fits(text) and fits(text.lstrip()) else text
+
+
 def quoted_span(text: str, start: int, end: int, quoted: str | None) -> Span:
     """A span that is checked against the file's own copy of its text, where there is one.
 
@@ -56,11 +76,18 @@ def quoted_span(text: str, start: int, end: int, quoted: str | None) -> Span:
     raise UserError(f"the span [{start}, {end}] holds {shown(text[start:end])}, not {shown(quoted)}")
 
 
+def offset_of(value: object, name: str) -> int:
+    """An offset that may be written as text, or as `9.0`."""
+    if not (match := re.fullmatch(r"\s*(-?\d{1,12})(?:[.,]00?)?\s*", str(value))):
+        raise UserError(f"{name} is {shown(str(value))}, not a whole number")
+    return int(match[1])
+
+
 def label_of(value: object) -> str:
     """A label as text, without stray spaces."""
     if type(value) not in (str, int) or not str(value).strip():
         raise UserError("the label is missing")
-    return " ".join(str(value).split())
+    return unicodedata.normalize("NFC", " ".join(str(value).split()))
 
 
 def gather(texts: Iterable[Annotated], file: str, tally: Tally, by_line: bool = False) -> list[Part]:
@@ -69,7 +96,10 @@ def gather(texts: Iterable[Annotated], file: str, tally: Tally, by_line: bool = 
     for each in texts:
         # A stray space does not make another text.
         lead = len(each.text) - len(each.text.lstrip())
-        _, spans = found.setdefault(_Key(each.text.strip(), each.split, each.group), (each.line, {}))
+        if any(_splits_word(each.text, start, end) for start, end, _ in each.spans):
+            tally.doubt("a span starts or ends inside a word, which is split", f"{file}, line {each.line}")
+        text = re.sub(r"[^\S\r\n]", " ", each.text.strip())
+        _, spans = found.setdefault(_Key(text, each.split, each.group), (each.line, {}))
         spans.update(dict.fromkeys((start - lead, end - lead, label) for start, end, label in each.spans))
     parts = []
     for key, (line, spans) in found.items():
@@ -94,6 +124,10 @@ def _part(key: _Key, spans: list[LabelledSpan], by_line: bool) -> Part:
         for sentence, inside in zip(sentences, own, strict=True)
     ]
     return Part(labelled, key.split, key.group)
+
+
+def _splits_word(text: str, start: int, end: int) -> bool:
+    return any(edge and _IN_WORD.fullmatch(text[edge - 1 : edge + 1]) for edge in (start, end))
 
 
 def _same(found: str, quoted: str) -> bool:

@@ -28,7 +28,7 @@ def column_documents(
     documents: list[list[Sentence]] = [[]]
     openings: dict[str, list[int]] = {"B": [], "I": []}
     blocks = _blocks(lines, layout, options)
-    for rows in blocks if options.as_released else _by_numbering(blocks, layout):
+    for rows in blocks if options.as_released or not layout.word else _by_numbering(blocks, layout):
         if not rows:
             documents.append([])
             continue
@@ -71,8 +71,11 @@ def _blocks(lines: Sequence[str], layout: Layout, options: ReadOptions) -> Itera
             rows = []
             continue
         # `#` and `#hashtag` are words too.
-        labelled = len(cells) == layout.width and BIO_LABEL.fullmatch(cells[layout.labels[0]])
-        if line[0] != "#" or labelled or (rows and layout.width and layout.word == 0):
+        if (
+            line[0] != "#"
+            or (len(cells) == layout.width and BIO_LABEL.fullmatch(cells[layout.labels[0]]))
+            or (rows and layout.width and layout.word == 0)
+        ):
             rows.append((number, cells))
     if rows:
         yield rows
@@ -82,7 +85,7 @@ def _by_numbering(blocks: Iterator[list[Row]], layout: Layout) -> Iterator[list[
     """Where words are numbered, `2-3` and `2.1` are no words, and each new count is a sentence."""
     for block in blocks:
         numbers = ["".join(cells[layout.word - 1 : layout.word]) for _, cells in block]
-        if not layout.word or 2 * sum(map(str.isdecimal, numbers)) <= len(block):
+        if 2 * sum(map(str.isdecimal, numbers)) <= len(block):
             yield block
             continue
         rows: list[Row] = []

@@ -8,7 +8,15 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from baselines.errors import UserError
-from probing.corpora.annotations import Annotated, at_line, gather, label_of, quoted_span
+from probing.corpora.annotations import (
+    Annotated,
+    as_counted,
+    at_line,
+    gather,
+    label_of,
+    offset_of,
+    quoted_span,
+)
 from probing.corpora.brackets import start_of_content
 from probing.corpora.columns import bio_spans
 from probing.corpora.faults import MAX_WORDS, TOO_LONG, Malformed, Tally, shown
@@ -82,7 +90,7 @@ def export_parts(
             elif not isinstance(text := record.get("text"), str):
                 raise UserError('the record has no "text". Name its key with --columns text=KEY')
             else:
-                texts.append(Annotated(line, text, tuple(_spans(record, text))))
+                texts.append(_annotated(line, text, list(_span_fields(record))))
     return tokenized + gather(texts, file, tally)
 
 
@@ -138,7 +146,8 @@ def _from_task(task: Mapping[str, Any], options: ReadOptions, tally: Tally, wher
     return {"text": data.get("text", strings[0] if len(strings) == 1 else None), "spans": spans}
 
 
-def _spans(record: Mapping[str, Any], text: str) -> Iterator[LabelledSpan]:
+def _span_fields(record: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+    """The accepted spans, each with a `start` and an `end` that are numbers."""
     listed: Any = next((record[key] for key in _SPAN_KEYS if record.get(key)), [])
     # spaCy has named groups of spans.
     if isinstance(listed, dict) and all(isinstance(group, list) for group in listed.values()):
@@ -147,10 +156,21 @@ def _spans(record: Mapping[str, Any], text: str) -> Iterator[LabelledSpan]:
         fields = dict(zip(("start", "end", "label"), span, strict=False)) if isinstance(span, list) else span
         fields = fields if isinstance(fields, dict) else {}
         start, end = (fields.get(edge, fields.get(f"{edge}_offset")) for edge in ("start", "end"))
-        if type(start) is not int or type(end) is not int:
+        if start is None or end is None:
             raise UserError(f"{shown(json.dumps(span, default=str))} is not a span with a start and an end")
         if fields.get("answer", "accept") == "accept":
-            quoted, labels = fields.get("text"), fields.get("labels", fields.get("label"))
-            start, end = quoted_span(text, start, end, quoted if isinstance(quoted, str) else None)
-            for label in labels if isinstance(labels, list) and labels else [labels]:
-                yield start, end, label_of(label)
+            yield fields | {"start": offset_of(start, "start"), "end": offset_of(end, "end")}
+
+
+def _annotated(line: int, text: str, spans: Sequence[Mapping[str, Any]]) -> Annotated:
+    if not all(span.get("text") == text[span["start"] : span["end"]] for span in spans):
+        text = as_counted(text, [(span["start"], span["end"]) for span in spans])
+    labelled: list[LabelledSpan] = []
+    for span in spans:
+        quoted, labels = span.get("text"), span.get("labels", span.get("label"))
+        start, end = quoted_span(
+            text, span["start"], span["end"], quoted if isinstance(quoted, str) else None
+        )
+        labels = labels if isinstance(labels, list) and labels else [labels]
+        labelled += [(start, end, label_of(label)) for label in labels]
+    return Annotated(line, text, tuple(labelled))

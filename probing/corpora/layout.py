@@ -17,7 +17,7 @@ NEW_DOCUMENT = re.compile(r"-DOCSTART-|#begin document|# ?newdoc\b")
 NUMBERING = re.compile(r"\d+([-.:_]\d+)*")
 PARSE_COLUMN = 5
 _SPREADSHEET_QUOTES = {'""""': '"', '","': ",", '";"': ";"}
-_WORD_HEADINGS = frozenset({"token", "tokens", "word", "words", "form", "text"})
+_WORD_HEADINGS = ("token", "tokens", "word", "words", "form", "text")
 _ROWS_SAMPLED = 2_000
 
 log = logging.getLogger(__name__)
@@ -49,9 +49,9 @@ def cells_of(line: str, empty_cells: bool = False) -> list[str]:
     if empty_cells:
         cells = [cell.strip(" ") for cell in line.split("\t")]
     elif "\t" in (line := line.strip(" \t")):
-        cells = re.split(r" *\t[ \t]*", line)
+        cells = re.split(r" *\t[ \t]*", line) if " " in line or "\t\t" in line else line.split("\t")
     else:
-        return re.split(" +", line)
+        return re.split(" +", line) if "  " in line else line.split(" ")
     return [_SPREADSHEET_QUOTES.get(cell, cell) for cell in cells]
 
 
@@ -126,7 +126,7 @@ def _listed(columns: Iterable[int]) -> str:
 
 def _has_empty_cells(lines: Sequence[str]) -> bool:
     """Whether more rows have the same width with empty cells than without."""
-    if not any("\t\t" in line or "\t \t" in line or line.endswith("\t") for line in _filled(lines)):
+    if not any(_filled(line for line in lines if "\t\t" in line or "\t \t" in line or line[-1:] == "\t")):
         return False
     exact, aligned = (Counter(len(cells_of(line, e)) for line in _filled(lines)) for e in (True, False))
     return max(exact.values()) > max(aligned.values())
@@ -150,11 +150,13 @@ def _conll_2012(parsed: list[list[str]], file: str, options: ReadOptions) -> Lay
 
 
 def _bio(rows: list[list[str]], file: str, options: ReadOptions) -> Layout | None:
+    given = None if options.word_column is None else options.word_column - 1
     if len(rows) > 1 and is_heading(rows[0]) and not options.as_released:
-        rows = rows[1:]
+        heading, rows = [cell.lower() for cell in rows[0]], rows[1:]
+        if given is None and len(heading) == len(rows[0]):
+            given = next(heading.index(name) for name in _WORD_HEADINGS if name in heading)
     [(width, _)] = Counter(map(len, rows)).most_common(1)
     rows = [row for row in rows if len(row) == width]
-    given = None if options.word_column is None else options.word_column - 1
     labels = tuple(
         column
         for column in range(width)
@@ -163,14 +165,14 @@ def _bio(rows: list[list[str]], file: str, options: ReadOptions) -> Layout | Non
     )
     if not labels:
         return None
-    if given is not None and given >= width:
+    if options.word_column and options.word_column > width:
         raise UserError(f"{file} has {width} columns, so --word-column cannot be {options.word_column}")
     label = labels[-1] if options.label_column is None else options.label_column - 1
     if label not in labels:
         raise UserError(
             f"{file}: column {label + 1} holds no BIO labels. They are in column {_listed(labels)}"
         )
-    if given is not None:
+    if given is not None and given < width:
         word = given
     elif options.as_released:
         word = int(labels[0] > 1 and all(row[0].isdigit() for row in rows))

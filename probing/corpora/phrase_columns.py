@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
+from unicodedata import normalize
 
 from baselines.errors import UserError, unknown_name
-from probing.corpora.annotations import quoted_span
+from probing.corpora.annotations import as_counted, is_whole_words, offset_of, quoted_span
 from probing.corpora.faults import Malformed, shown
 from probing.corpora.types import Span
 
 NAMES = ("phrase", "text", "start", "end", "label", "phrase1", "phrase2", "score", "split", "group")
 BIRD = {"phrase1": "term1", "phrase2": "term2", "score": "relatedness score"}
-# Chinese, Japanese and Thai put no spaces between words, so any of their characters may start one.
-_IN_WORD = r"[^\W\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]"
 
 
 def find_columns(header: Sequence[str], named: Mapping[str, str]) -> dict[str, int]:
@@ -64,16 +63,15 @@ def locate(row: Mapping[str, str]) -> tuple[str, Span]:
         and "end" in row
         and (not phrase or (row["start"] + row["end"]).strip())
     ):
-        start, end = _offset(row, "start"), _offset(row, "end")
-        # A space before the text is either part of it or stray, and only the offsets can tell.
-        if text[:1].isspace() and not _is_whole_words(text, start, end, phrase):
-            text = text.lstrip() if _is_whole_words(text.lstrip(), start, end, phrase) else text
+        start, end = offset_of(row["start"], "start"), offset_of(row["end"], "end")
+        if not phrase or text[start:end] != phrase:
+            text = as_counted(text, [(start, end)])
         return text, quoted_span(text, start, end, phrase or None)
     if not phrase:
         raise UserError("the phrase is empty")
     if not text.strip():
         return phrase, (0, len(phrase))
-    found = [span for span in _occurrences(text, phrase) if _is_whole_words(text, *span)]
+    found = [span for span in _occurrences(text, phrase) if is_whole_words(text, *span)]
     if len(found) > 1:
         raise UserError(f"{shown(phrase)} occurs {len(found)} times in its text. Add start and end columns")
     if not found:
@@ -82,19 +80,7 @@ def locate(row: Mapping[str, str]) -> tuple[str, Span]:
 
 
 def _occurrences(text: str, phrase: str) -> list[Span]:
-    """Where the phrase is, overlaps included, whatever the white space between its words."""
-    pattern = r"\s+".join(map(re.escape, phrase.split()))
+    """Where the phrase is, overlaps included, whatever its spacing and the encoding of its accents."""
+    spellings = dict.fromkeys((phrase, normalize("NFC", phrase), normalize("NFD", phrase)))
+    pattern = "|".join(r"\s+".join(map(re.escape, spelling.split())) for spelling in spellings)
     return [match.span(1) for match in re.finditer(f"(?=({pattern}))", text)]
-
-
-def _is_whole_words(text: str, start: int, end: int, phrase: str = "") -> bool:
-    inside = text[start:end]
-    if end > len(text) or not inside or inside != inside.strip() or phrase not in ("", inside):
-        return False
-    return not any(edge and re.fullmatch(_IN_WORD * 2, text[edge - 1 : edge + 1]) for edge in (start, end))
-
-
-def _offset(row: Mapping[str, str], name: str) -> int:
-    if not (match := re.fullmatch(r"\s*(-?\d{1,12})(?:[.,]00?)?\s*", row[name])):
-        raise UserError(f"{name} is {shown(row[name])}, not a whole number")
-    return int(match[1])

@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from unicodedata import normalize
 
 from baselines.errors import UserError
 from probing.corpora.annotations import Annotated, at_line, gather, label_of
@@ -90,7 +91,7 @@ def _score(cell: str) -> float:
             f"the comma in the score {shown(cell)} is ambiguous. Write a decimal point, or no comma"
         )
     try:
-        score = float(cell.replace(",", ".").replace("−", "-"))
+        score = float(normalize("NFKC", cell).replace(",", ".").replace("−", "-"))
     except ValueError:
         score = math.nan
     if not math.isfinite(score):

@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from itertools import accumulate, pairwise
 from typing import Any
+from unicodedata import normalize
 
 from baselines.errors import UserError
 from probing.corpora.faults import MAX_WORDS, TOO_LONG, shown
@@ -31,7 +32,7 @@ def split_words(text: str) -> tuple[str, ...]:
     >>> split_words('"Ada\\'s café"')
     ('"', 'Ada', "'s", 'café', '"')
     """
-    return tuple(text[start:end] for start, end in _tokens(text, ())[0])
+    return _words(text, _tokens(text, ())[0])
 
 
 def checked_span(text: str, start: int, end: int) -> Span:
@@ -103,12 +104,17 @@ def _sentence(text: str, tokens: Sequence[Span]) -> Sentence:
         raise UserError(TOO_LONG)
     first = tokens[0][0]
     return Sentence(
-        tuple(text[start:end] for start, end in tokens),
+        _words(text, tokens),
         ("",) * len(tokens),
         (),
         text=text[first : tokens[-1][1]],
         offsets=tuple((start - first, end - first) for start, end in tokens),
     )
+
+
+def _words(text: str, tokens: Sequence[Span]) -> tuple[str, ...]:
+    """macOS stores an accent as a character of its own, which most models have not learned."""
+    return tuple(normalize("NFC", text[start:end]) for start, end in tokens)
 
 
 def _tokens(text: str, edges: Iterable[int]) -> tuple[list[Span], list[int]]:

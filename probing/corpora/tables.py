@@ -30,11 +30,11 @@ class Table:
     rows: Iterator[Row]
 
     def filled_rows(self) -> Iterator[Row]:
-        """The rows at the header's width or more, without empty ones and repeats of the header."""
+        """The rows, padded to the header's width, less empty ones, a closing fence and repeated headers."""
         header = list(self.header)
         for number, cells in self.rows:
             stripped = [cell.strip() for cell in cells]
-            if any(stripped) and stripped != header:
+            if "".join(stripped) not in ("", "```") and stripped != header:
                 yield number, cells + [""] * (len(header) - len(cells))
 
 

@@ -20,6 +20,7 @@ from probing.corpora.raw_text import place_spans, split_words
 quick = settings(derandomize=True, deadline=None, max_examples=150, suppress_health_check=list(HealthCheck))
 
 TEXT = "Ada Stone left Oslo, twice."
+NO_BREAKS = TEXT.replace(" ", "\xa0")
 WORDS = ("Ada", "Stone", "left", "Oslo", ",", "twice", ".")
 EXPECTED = [(WORDS, ((0, 2, "PER"), (3, 4, "LOC")))]
 TRIPLES = [[0, 9, "PER"], [15, 19, "LOC"]]
@@ -56,6 +57,8 @@ LAYOUTS = {
     "spacy-groups.json": json.dumps({"text": TEXT, "ents": [], "spans": {"sc": SPANS}}, indent=1),
     "spacy-examples.json": json.dumps([[TEXT, {"entities": TRIPLES}]]),
     "doccano.jsonl": lines({"text": TEXT, "label": TRIPLES}),
+    "stray.jsonl": lines({"text": f" {TEXT}", "label": [[0.0, 9.0, "PER"], ["15", "19", "LOC"]]}),
+    "pasted.csv": f'```csv\ntext,phrase,label\n"{TEXT}",Ada Stone,PER\n"{NO_BREAKS}",Oslo,LOC\n```\n',
     "doccano-relations.jsonl": lines(
         {"text": TEXT, "entities": [{"start_offset": i, "end_offset": j, "label": n} for i, j, n in TRIPLES]}
     ),
@@ -185,6 +188,17 @@ def test_an_ambiguous_table_is_refused(write, text, message):
 def test_doubtful_labels_get_a_warning(write, caplog):
     read(write("text,label\na,Drug\nb,drug\nb,food\n", "a.csv"))
     assert "Drug and drug" in caplog.text and "several labels" in caplog.text
+
+
+def test_a_span_inside_a_word_splits_it_with_a_warning(write, caplog):
+    assert read(write("text,start,end,label\nunkind,2,6,X\n", "a.csv")) == [(("un", "kind"), ((1, 2, "X"),))]
+    assert "inside a word, which is split" in caplog.text and "line 2" in caplog.text
+
+
+def test_accents_match_however_they_are_encoded(write):
+    assert read(write("text,phrase,label\na cafe\u0301,café,X\n", "a.csv")) == [
+        (("a", "café"), ((1, 2, "X"),))
+    ]
 
 
 def test_the_users_split_and_groups(write):

@@ -45,6 +45,7 @@ def test_cases_from_public_bug_reports(shared, read):
         "1-1\t0-3\tAda\tB-PER\n1-2\t4-9\tStone\tI-PER\n1-3\t10-14\tleft\tO\n",
         "0 -DOCSTART- O\n\n1 Ada B-PER\n2 Stone I-PER\n3 left O\n",
         "ID\tWord\tTag\n1\tAda\tB-PER\n2\tStone\tI-PER\n3\tleft\tO\n",
+        "LINK NE TOKEN\n_ B-PER Ada\n_ I-PER Stone\n_ O left\n",
         "Ada\t\tB-PER\nStone\t\tI-PER\nleft\tVB\tO\n",
         "Ada\t\tB-PER\nStone\tI-PER\nleft\t\tO\n",
         "Ada B-PER\n  I-PER\nStone I-PER\n  O\nleft O\n",
