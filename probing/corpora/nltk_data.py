@@ -17,10 +17,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import certifi
-from filelock import FileLock, Timeout
 
 from baselines.errors import Unavailable
-from baselines.runtime.files import atomic_path, cache_root
+from baselines.runtime.files import atomic_path, cache_lock, cache_root
 from baselines.runtime.settings import Runtime
 
 WSJ_SAMPLE = "wsj-sample"
@@ -53,20 +52,13 @@ def cached_corpus(name: str, runtime: Runtime) -> Path:
     """The zip of one of `CORPORA`: from the cache, an NLTK data folder, `nltk.download` or conda-forge."""
     folder = cache_root(runtime.cache_dir) / "corpora"
     path = _path(folder, name)
-    if _is_whole(path, name):
-        return path
-    folder.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder / "nltk.lock")
-    try:
-        held = lock.acquire(timeout=2)
-    except Timeout:
-        log.info("waiting for another run that is fetching NLTK's data")
-        held = lock.acquire()
-    with held:
-        if not _is_whole(path, name):
-            if path.exists():
-                log.warning("%s is damaged, and will be rebuilt", path)
-            _fetch(name, folder, runtime.offline)
+    if not _is_whole(path, name):
+        log.info("adding %s to the cache, or waiting for a run that is doing so", name)
+        with cache_lock(folder / "nltk.lock"):
+            if not _is_whole(path, name):
+                if path.exists():
+                    log.warning("%s is damaged, and will be rebuilt", path)
+                _fetch(name, folder, runtime.offline)
     return path
 
 
