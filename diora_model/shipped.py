@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from baselines.errors import Inapplicable, Unavailable, unknown_name
@@ -23,11 +24,13 @@ class Shipped:
         title: its name in tables for people.
         plain: the file without a codebook.
         coded: the file with one; None if the model has no such twin.
+        seed_f1: by kind of vector, the cluster F1 of each training seed (WSJ sample, test, gold trees).
     """
 
     title: str
     plain: Path
     coded: Path | None = None
+    seed_f1: Mapping[str, tuple[float, ...]] = field(default_factory=dict)
 
     def file(self, kind: str = "diora") -> Path | None:
         """The file that gives this kind of vector; None if the model cannot give it."""

@@ -6,14 +6,15 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import product
+from statistics import median
 
 from baselines.families import GENERAL_CONTROLS
-from baselines.pooling import POOLS
 from probing.encoders.families import FAMILIES, PARSER
 from probing.report.tidy import Line, Results, Standings, by_label
 from probing.report.wording import slug
-from probing.statistics.order import layer_order
-from probing.statistics.selection import family, sweep_setup, variant
+from probing.statistics.comparisons import gaps
+from probing.statistics.order import layer_order, pool_order
+from probing.statistics.selection import best_on_dev, family, sweep_setup, variant
 
 # These have columns in the table of other probes. Their examples are drawn by --seed.
 SIDE_TASKS = ("detect", "control")
@@ -68,16 +69,17 @@ class Dataset:
         for one in self.standings:
             method, task = one.setup.method, one.setup.task
             if one.setup == sweep_setup(method, self.name, task):
-                named[f"{method}-{slug(task)}" if method in named else method] = one
+                named[f"{method}-{slug(task)}" if method in named else method] = one.answers[-1]
         return named
 
     def missing(self) -> list[list[Line]]:
         """The work that was not run, grouped by setup, family and reason."""
         rows = {line["row"] for line in self.stored}
         # A choice without a stored row stands for work that nobody asked for yet.
-        chosen = (line for one in self.standings for line in one.lines if line["entry"].scored)
+        answers = (answer for one in self.standings for answer in one.answers)
+        chosen = {line["row"]: line for one in answers for line in one.lines if line["entry"].scored}
         groups = defaultdict(list)
-        for line in (*self.stored, *(line for line in chosen if line["row"] not in rows)):
+        for line in (*self.stored, *(line for row, line in chosen.items() if row not in rows)):
             if not line["ok"]:
                 groups[line["row"].setup, line["name"], line["reason"]].append(line)
         return list(groups.values())
@@ -116,10 +118,30 @@ def grid(one: Standings, line: Line) -> list[Line]:
         for own in one.variants
         if own["ok"] and family(own["row"]) == family(line["row"])
     }
-    subwords, pools, layers = ({key[axis] for key in own} for axis in range(3))
-    ordered = sorted(pools, key=lambda pool: ((*POOLS, pool).index(pool), pool))
-    keys = product(sorted(subwords), ordered, sorted(layers, key=layer_order))
+    layers = sorted({layer for *_, layer in own}, key=layer_order)
+    rows = sorted({key[:2] for key in own}, key=lambda key: (key[0], pool_order(key[1])))
+    keys = ((*row, layer) for row, layer in product(rows, layers))
     return [own.get(key) or Line(zip(("subwords", "pool", "layer"), key, strict=True)) for key in keys]
+
+
+def by_axis(one: Standings, line: Line) -> list[Line]:
+    """For each way of pooling that a family tried: its best variant on dev, and the median over its variants.
+
+    Where the comparison has tests, each has its `gap` to the family's choice, corrected together.
+    """
+    found = []
+    for axis in ("pool", "subwords"):
+        groups = defaultdict(list)
+        for own in (own for own in grid(one, line) if own["dev_score"] is not None):
+            groups[own[axis]].append(own)
+        for value, group in groups.items() if len(groups) > 1 else ():
+            best, scores = best_on_dev(own["record"] for own in group), [own["score"] for own in group]
+            facts = {"axis": axis, "value": value, "variants": len(group), "median": median(scores)}
+            found.append(Line(one.results.line(best) | facts))
+    others = {own["row"]: own["record"] for own in found if own["row"] != line["row"]}
+    tested = gaps((other, line["record"]) for other in others.values() if one.comparison.testable)
+    by_row = {gap.first.row: gap for gap in tested}
+    return [Line(own, gap=by_row.get(own["row"])) for own in found]
 
 
 def confusions(line: Line, shown: list[str], other: str) -> list[tuple[str, str, float]]:

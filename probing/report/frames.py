@@ -25,16 +25,17 @@ _FIRST = {
 _SUMMARY = (
     f"dataset comparison {_VARIANT} dim kind status variants_tried metric score ci_low ci_high median "
     f"dev_score dev_median versus_best p_holm {_SEEDS} selectivity method task probe projection "
-    f"{_SETUP} outdated"
+    f"{_SETUP} outdated grid test_macro_f1 pool_median seed_sd training_min training_max training_seeds"
 )
 _SCORES = (
     f"dataset task method {_VARIANT} status metric dev_score test_score ci_low ci_high dim {_SETUP} outdated"
 )
 _PAIRS = "dataset comparison encoder model other_encoder other_model difference p p_holm verdict"
+_PAIRS += " grid training_seeds"
 
 TEXT_COLUMNS = frozenset(
     f"{_SETUP} comparison kind metric status versus_best label verdict other_encoder other_model outdated "
-    "text".split()  # `text` is of an export's index
+    "grid training_seeds text".split()  # `text` is of an export's index
 ) - {"clusters"}
 _COUNTS = "dim clusters seeds variants_tried gold predicted correct spans min_words max_words"
 
@@ -60,7 +61,7 @@ def method_frame(method: str, records: Iterable[Record] | Results) -> pd.DataFra
     of_tasks = {
         name for line in lines for name in line["record"].scores if name.startswith(("dev_", "test_"))
     }
-    return frame(lines, " ".join([first, *scores, *axes, "outdated", *sorted(of_tasks)]))
+    return frame(lines, " ".join([first, *scores, *axes, "seed_sd", "outdated", *sorted(of_tasks)]))
 
 
 def all_frames(results: Results) -> dict[str, pd.DataFrame]:
@@ -69,10 +70,11 @@ def all_frames(results: Results) -> dict[str, pd.DataFrame]:
     labels, lengths = (
         [own for line in results.lines for own in parts(line)] for parts in (by_label, by_length)
     )
+    answers = [answer for one in results.standings for answer in one.answers]
     return {f"{method}.csv": method_frame(method, results) for method in methods} | {
         "scores.csv": frame(results.scores(), _SCORES),
-        "summary.csv": frame((line for one in results.standings for line in one.lines), _SUMMARY),
-        "pairs.csv": frame((line for one in results.standings for line in one.pairs()), _PAIRS),
+        "summary.csv": frame((line for one in answers for line in one.lines), _SUMMARY),
+        "pairs.csv": frame((line for one in answers for line in one.pairs()), _PAIRS),
         "per_label.csv": frame(labels, f"{_PROBE} label gold predicted correct precision recall f1 outdated"),
         "by_length.csv": frame(lengths, f"{_PROBE} min_words max_words spans correct accuracy outdated"),
     }

@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
+from statistics import median
 
 from diora_model.shipped import CHECKPOINTS
 from probing.encoders.families import SHIPPED
@@ -14,12 +15,12 @@ from probing.report.document import TEMPLATES, Block, Section, build, walk
 from probing.report.table import Table, markdown_text, one_line, to_markdown, to_text, wrap
 
 HEADLINE = ("answer",)
-SUMMARY = (*HEADLINE, "checks", "paper")
+SUMMARY = (*HEADLINE, "checks", "layers", "paper")
 REPORT = (*HEADLINE, "checks", "layers", "errors", "paper", "clusters", "appendix", "missing")
 NO_RECORDS = "There are no results yet."
 
 TEMPLATES.globals |= {"METHODS": METHODS, "TREES": TREES, "SHIPPED": (SHIPPED, *CHECKPOINTS)}
-TEMPLATES.globals |= {"views": dataset, "paper": paper, "tidy": tidy}
+TEMPLATES.globals |= {"views": dataset, "paper": paper, "tidy": tidy, "median": median}
 
 
 def outline(results: tidy.Results, templates: Sequence[str], damaged: Collection[Path] = ()) -> list[Section]:

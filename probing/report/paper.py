@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import asdict
+from itertools import product
 
-from probing.encoders.families import CODE_SCORES
+from probing.encoders.families import CODE_SCORES, in_paper_grid
 from probing.methods.table import TREES
 from probing.records.schema import Row
 from probing.report.dataset import Dataset
@@ -59,22 +60,27 @@ def comparison(data: Dataset, number: int, trees: str = "gold", **changes: str) 
 
 
 def lines(data: Dataset, number: int) -> list[Line]:
-    """A table's lines: bounds, encoders in the paper's order, projections, controls.
+    """A table's lines: bounds, encoders in the paper's order, further variants, controls.
 
     Each has our line for `gold` and for `induced` trees, and the paper's figures as `quoted`.
     """
-    found: dict[tuple[str, str], Line] = {}
-    for projection in dict.fromkeys(one.setup.projection for one in data.standings):
-        for trees in TREES:
-            if one := comparison(data, number, trees, projection=projection):
-                for line in one.lines if projection == "none" else one.rivals:
-                    part = line["kind"] if projection == "none" else "projected"
-                    found.setdefault((line["name"], projection), Line(line, part=part))[trees] = line
+    found: dict[tuple[object, ...], Line] = {}
+    changes = dict.fromkeys((one.setup.projection, one.setup.scaling) for one in data.standings)
+    for (projection, scaling), trees in product(changes, TREES):
+        if one := comparison(data, number, trees, projection=projection, scaling=scaling):
+            plain = projection == scaling == "none"
+            for line in (*(one.lines if plain else one.rivals), *one.changes):
+                beyond = line["grid"] != one.grid
+                part = line["kind"] if plain and not beyond else "further"
+                key = line["name"], projection, scaling, beyond
+                found.setdefault(key, Line(line, part=part, beyond=beyond))[trees] = Line(line, beyond=beyond)
     table = list(found.values())
     for encoder, figures in TABLES[number].items() if table and is_wsj(data) else ():
-        own = [line for line in table if line["encoder"] == encoder and line["part"] != "projected"]
+        own = [line for line in table if line["encoder"] == encoder and line["part"] != "further"]
         patterns = _COUNTERPARTS.get(encoder, [".*"])
-        ran = [line for line in own if line["ok"]] or own
+        ran = [line for line in own if line["ok"] and in_paper_grid(line["row"])] or [
+            line for line in own if not line["ok"]
+        ]
         alike = ([line for line in ran if re.fullmatch(pattern, line["model"])] for pattern in patterns)
         if not (beside := next(filter(None, alike), None)):
             row = Row("", "", encoder)
@@ -82,7 +88,7 @@ def lines(data: Dataset, number: int) -> list[Line]:
             table += beside
         for line in beside:
             line["quoted"] = dict(zip(TREES, figures, strict=True))
-    parts, order = ["bound", "encoder", "projected", "control"], list(TABLES[number])
+    parts, order = ["bound", "encoder", "further", "control"], list(TABLES[number])
     return sorted(
         table, key=lambda own: (parts.index(own["part"]), [*order, own["encoder"]].index(own["encoder"]))
     )

@@ -14,7 +14,9 @@ from probing.report import wording
 from probing.statistics.analysis import Analysis
 from probing.statistics.breakdowns import label_scores, length_scores
 from probing.statistics.comparisons import Comparison, Entry, Gap, kind, score
+from probing.statistics.grids import answers
 from probing.statistics.selection import family, variant
+from probing.statistics.training import training_scores
 
 
 class Line(dict[str, Any]):
@@ -36,7 +38,7 @@ class Results:
         self.analysis = analysis = Analysis(records)
         self.names = wording.names(record.row for record in analysis.records)
         self.stored = [self.line(record) for record in analysis.records]
-        self.standings = [Standings(self, comparison) for comparison in analysis.comparisons.values()]
+        self.standings = [Standings(self, **by_grid) for by_grid in answers(analysis)]
 
     def line(self, record: Record) -> Line:
         """A record's axes, scores, interval and spread over seeds."""
@@ -55,6 +57,9 @@ class Results:
         if len(seeds) > 1:
             spread = record.scores.get("f1_std", stdev(seeds))
             line.update(seed_mean=fmean(seeds), seed_std=spread, seed_min=min(seeds), seed_max=max(seeds))
+            line["seed_sd"] = stdev(seeds)
+        if len(trained := training_scores(row)) > 1:
+            line.update(training_min=min(trained), training_max=max(trained))
         return line
 
     @cached_property
@@ -85,20 +90,24 @@ class Standings:
     """A comparison's lines.
 
     Attributes:
+        grid: `paper` or `all`: the variants that each family's was chosen among.
+        wider: the same comparison among all variants, if this one is in the paper's grid and they differ.
         lines: each family's chosen variant, then the bounds.
         rivals: the encoders and controls among them that have a score.
-        is_sweep: whether an encoder has several variants here.
+        is_sweep: whether an encoder has more variants here than its two answers.
         best: the one with the best dev score, if differences are tested here.
     """
 
-    def __init__(self, results: Results, comparison: Comparison) -> None:
+    def __init__(self, results: Results, **by_grid: Comparison) -> None:
+        (self.grid, comparison), *others = by_grid.items()
+        self.wider = Standings(results, **dict(others)) if others else None
         self.results, self.comparison = results, comparison
         self.setup, self.measure = comparison.setup, comparison.measure
         self.lines = [self._line(entry) for entry in comparison.entries]
         self.rivals = [line for line in self.lines if line["ok"] and line["kind"] != "bound"]
         self.higher_is_better = all(line["record"].higher_is_better for line in self.rivals)
         self.is_sweep = any(
-            len(line["entry"].scored) > 1 for line in self.rivals if line["kind"] == "encoder"
+            len(line["entry"].scored) > 2 for line in self.rivals if line["kind"] == "encoder"
         )
         self.best = next((line for line in self.rivals if line["versus_best"] == "best"), None)
 
@@ -106,6 +115,7 @@ class Standings:
         line, best, where = self.results.line(entry.record), self.comparison.best, self.setup
         line.update(asdict(where) | variant(entry.row), clusters=where.clusters or None)
         line.update(comparison=comparison_name(where), metric=self.measure.column, entry=entry)
+        line.update(grid=self.grid, pool_median=entry.pool_median)
         line.update(
             dev_score=entry.on_dev and entry.on_dev.dev, dev_median=entry.dev_median, median=entry.median
         )
@@ -114,6 +124,17 @@ class Standings:
             line.update(ci_low=None, ci_high=None)
         gap = self.comparison.gap(entry.record, best.record) if best else None
         return Line(line | _verdict(entry.record, best, gap))
+
+    @property
+    def answers(self) -> list[Standings]:
+        """This one, and the wider one if there is one."""
+        return [self, self.wider] if self.wider else [self]
+
+    @property
+    def changes(self) -> list[Line]:
+        """The wider comparison's lines whose variant is not the one chosen here."""
+        chosen = {line["row"] for line in self.lines}
+        return [line for line in self.answers[-1].rivals if line["row"] not in chosen]
 
     @cached_property
     def variants(self) -> list[Line]:
@@ -135,6 +156,7 @@ class Standings:
         for gap in self.comparison.pairs:
             line = Line(asdict(gap.first.row), comparison=comparison_name(self.setup))
             line.update(other_encoder=gap.second.row.encoder, other_model=gap.second.row.model)
+            line.update(grid=self.grid, training_seeds=gap.training_seeds, claim=gap.claim)
             line.update(name=names[family(gap.first.row)], other_name=names[family(gap.second.row)])
             yield Line(line, difference=gap.difference, p=gap.p, p_holm=gap.p_holm, verdict=gap.verdict)
 
@@ -169,4 +191,11 @@ def comparison_name(where: Row) -> str:
 def _verdict(record: Record, best: Entry | None, gap: Gap | None) -> dict[str, Any]:
     if best and best.record is record:
         return {"versus_best": "best"}
-    return {"versus_best": gap.verdict, "p_holm": gap.p_holm, "gap": gap} if gap else {}
+    if gap is None:
+        return {}
+    return {
+        "versus_best": gap.verdict,
+        "p_holm": gap.p_holm,
+        "training_seeds": gap.training_seeds,
+        "gap": gap,
+    }

@@ -11,6 +11,7 @@ from baselines.runtime.files import digest
 from probing.encoders.families import FAMILIES, family_name
 from probing.records.schema import Row
 from probing.statistics.selection import Family, family
+from probing.statistics.significance import ALPHA
 
 _BOUNDS = {"upper-bound": "Upper bound", "majority": "Majority"}
 
@@ -31,7 +32,9 @@ def signed(value: float) -> str:
 
 
 def p_value(p: float) -> str:
-    """`p < 0.001` or `p = 0.042`."""
+    """`p < 0.001` or `p = 0.042`. A significant one is never rounded up to the level."""
+    if p < ALPHA <= round(p, 3):
+        return f"p < {ALPHA}"
     return "p < 0.001" if p < 0.001 else f"p = {p:.3f}" if p < 0.1 else f"p = {p:.2f}"
 
 

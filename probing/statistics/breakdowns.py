@@ -10,6 +10,7 @@ from probing.records.schema import Record
 
 # Where each band of lengths starts. Long spans are too few to be scored one length at a time.
 _BANDS = (*range(1, 11), 11, 16, 21, 31)
+FEWEST_SPANS = 30
 
 
 class LabelScore(NamedTuple):
@@ -59,15 +60,23 @@ class LengthScore(NamedTuple):
 
 
 def length_scores(record: Record) -> list[LengthScore]:
-    """Every band of lengths that holds a test span, the shortest first."""
+    """The bands of lengths, the shortest first. One with too few spans is merged with the next."""
     spans: Counter[int] = Counter()
     correct: Counter[int] = Counter()
     for words, right, total in record.details.get("by_length", []):
         band = bisect_right(_BANDS, words) - 1
         spans[band] += total
         correct[band] += right
-    ends = [*(start - 1 for start in _BANDS[1:]), None]
-    return [
-        LengthScore(_BANDS[band], ends[band], spans[band], correct[band], 100 * correct[band] / spans[band])
-        for band in sorted(+spans)
-    ]
+    groups: list[list[int]] = []
+    for band in sorted(+spans):
+        so_far = sum(spans[own] for own in groups[-1]) if groups else FEWEST_SPANS
+        left = sum(total for own, total in spans.items() if own >= band)
+        if so_far < FEWEST_SPANS or (groups and left < FEWEST_SPANS):
+            groups[-1].append(band)
+        else:
+            groups.append([band])
+    ends, scores = [*(start - 1 for start in _BANDS[1:]), None], []
+    for group in groups:
+        total, right = (sum(counts[band] for band in group) for counts in (spans, correct))
+        scores.append(LengthScore(_BANDS[group[0]], ends[group[-1]], total, right, 100 * right / total))
+    return scores

@@ -14,6 +14,7 @@ from probing.methods.table import METHODS, task_of
 from probing.records.schema import BOUNDS, Record, Row
 from probing.statistics.selection import Family, best_on_dev, family, sign, sweep_setup
 from probing.statistics.significance import ALPHA, holm, paired_p
+from probing.statistics.training import over_training_seeds
 
 
 class Measure(NamedTuple):
@@ -89,6 +90,12 @@ class Entry:
             return None
         return median(score(record) or 0 for record in self.scored)
 
+    @property
+    def pool_median(self) -> float | None:
+        """The median score here of the variants with the chosen pooling, if all were scored here."""
+        alike = [score(record) or 0 for record in self.scored if record.row.pool == self.row.pool]
+        return median(alike) if alike and self.median is not None else None
+
 
 class Gap(NamedTuple):
     """A paired test between two records."""
@@ -109,6 +116,16 @@ class Gap(NamedTuple):
         return (
             "tied" if self.p_holm >= ALPHA else "above" if sign(self.first) * self.difference > 0 else "below"
         )
+
+    @property
+    def training_seeds(self) -> str:
+        """What training seeds say of it, if it is between two checkpoints."""
+        return over_training_seeds(self.first, self.second)
+
+    @property
+    def claim(self) -> str:
+        """The verdict, or `unsettled` if another training run of the two checkpoints might reverse it."""
+        return self.verdict if self.verdict == "tied" or self.training_seeds in ("", "holds") else "unsettled"
 
 
 def gaps(pairs: Iterable[tuple[Record, Record]]) -> list[Gap]:

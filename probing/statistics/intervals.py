@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from math import hypot
+from statistics import fmean
 
 import numpy as np
+from scipy.special import stdtrit
 
 from probing.methods.table import metric_of
 from probing.records.schema import Record, Row
@@ -52,7 +55,23 @@ def resampled(records: Iterable[Record]) -> dict[Row, np.ndarray]:
     return found
 
 
-def intervals(records: Iterable[Record]) -> dict[Row, Interval]:
-    """The 95% percentile interval of each record's score."""
-    ends = {row: np.nanpercentile(scores, [2.5, 97.5]) for row, scores in resampled(records).items()}
-    return {row: (float(low), float(high)) for row, (low, high) in ends.items()}
+def seed_margin(scores: Sequence[float]) -> float:
+    """Half the width of Student's 95% interval for the mean over seeds; 0 for a single seed."""
+    if len(scores) < 2:
+        return 0.0
+    return float(stdtrit(len(scores) - 1, 0.975) * np.std(scores, ddof=1) / np.sqrt(len(scores)))
+
+
+def intervals(records: Sequence[Record]) -> dict[Row, Interval]:
+    """The 95% interval of each record's expected score, over units and over any seeds that it averages.
+
+    The two are independent, so each arm of the percentile interval and the seeds' margin add in quadrature.
+    """
+    scores, found = resampled(records), {}
+    for record in (record for record in records if record.row in scores):
+        low, high = np.nanpercentile(scores[record.row], [2.5, 97.5]).tolist()
+        if margin := seed_margin(record.seed_scores):
+            mean = fmean(record.seed_scores)
+            low, high = mean - hypot(mean - low, margin), mean + hypot(high - mean, margin)
+        found[record.row] = low, high
+    return found

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from itertools import filterfalse
 
+from baselines.pooling import ALL_POOLS
 from probing.encoders.families import FAMILIES, controls, is_control
 from probing.methods.table import METHODS, PROBES
 from probing.records.schema import BOUNDS, PAPER_CLUSTERS, Row
@@ -23,6 +24,11 @@ def layer_order(layer: str) -> tuple[bool, list[int], str]:
     ['2', '10', '1..4', '9..12']
     """
     return not layer.isdecimal(), [int(number) for number in re.findall(r"\d+", layer)], layer
+
+
+def pool_order(pool: str) -> tuple[int, str]:
+    """As the table of poolings lists them."""
+    return _rank(pool, (*ALL_POOLS,))
 
 
 def row_order(row: Row) -> tuple:

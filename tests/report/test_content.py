@@ -1,4 +1,5 @@
 from dataclasses import replace
+from statistics import fmean, stdev
 
 import pytest
 
@@ -51,7 +52,7 @@ def test_a_gap_within_the_spread_of_seeds_is_flagged():
 
 def test_the_answer_has_its_caveats(wsj):
     text = said(wsj)
-    assert lines(named(wsj)["probe-summary"])["BERT-base"][4] == "24"
+    assert lines(named(wsj)["probe-summary"])["BERT-base"][5] == "24"
     assert "Word vectors: toy embeddings. Trained on: toy text. Chosen on: gold dev trees." in text
     assert "Not run, so not compared: ELMo (original) and ELMo_CI (original)." in text
     assert "The test split has 60 sentences." in text and "different weights" not in text
@@ -70,8 +71,8 @@ def test_the_papers_figures_stand_beside_the_right_rows(wsj):
     tables = named(wsj)
     first, second = lines(tables["table-1"]), lines(tables["table-2"])
     row = cluster_row("diora", "shipped", "wsj-sample", split="test", trees="induced", binarize="")
-    scores = next(record.scores for record in wsj if record.row == row)
-    assert first["DIORA (small)"][3] == "{f1_mean:.1f} ± {f1_std:.1f} / {f1_max:.1f}".format(**scores)
+    seeds = next(record.seed_scores for record in wsj if record.row == row)
+    assert first["DIORA (small)"][3] == f"{fmean(seeds):.1f} ± {stdev(seeds):.1f} / {max(seeds):.1f}"
     assert first["DIORA (small)"][2::3] == ["62.5 / 63.4", "50.2 / 51.4"]
     assert second["Upper bound"][2::3] == ["86.0", "64.6"]
     assert first["ELMo (original)"] == ["not run", "", "58.5 / 59.4", "not run", "", "43.5 / 48.2"]

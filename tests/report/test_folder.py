@@ -139,10 +139,12 @@ def test_datasets_and_models_sit_side_by_side(tmp_path, drawn):
 def test_the_command_names_what_is_missing(command, tmp_path, drawn):
     dev = [clustering(cluster_row(layer="1"), 60), clustering(cluster_row(layer="2"), 30)]
     store(tmp_path, [*TWO, *dev, clustering(cluster_row(layer="2", split="test"), 30)])
-    Store(tmp_path).expect([Record(probe_row(layer=str(n)), "", NOT_RUN + "shard 2 of 2") for n in range(9)])
+    Store(tmp_path).expect(
+        [Record(probe_row(layer=str(n)), "", NOT_RUN + "shard 2 of 2") for n in range(1, 10)]
+    )
     status, out, _ = command("tables", "--out", tmp_path)
     assert status == 0
-    assert "BERT-base (layer 0; layer 1; layer 2; and 6 more) not run: shard 2 of 2." in out
+    assert "BERT-base (layer 1; layer 2; layer 3; and 6 more) not run: shard 2 of 2." in out
     assert "BERT-base (layer 1) not run: the variant chosen on dev has not been run" in out
     assert "Not run: 9 more variants of BERT-base." in " ".join(out.split())
 

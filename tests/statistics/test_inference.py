@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
+from probing.records.schema import OK, Record
 from probing.statistics import intervals as intervals_module
 from probing.statistics.breakdowns import label_scores, length_scores
 from probing.statistics.intervals import RESAMPLES, bootstrap, intervals
@@ -125,6 +126,26 @@ def test_intervals_cover_the_truth_95_percent_of_the_time():
     assert 0.92 < np.mean((low < 80) & (high > 80)) < 0.975
 
 
+@pytest.mark.parametrize("seed_spread", [0.003, 0.015, 0.04])
+def test_clustering_intervals_cover_the_expected_f1_over_sentences_and_seeds(seed_spread):
+    """Each trial draws new sentences and five new seeds around an expected F1 of 50."""
+    random, records = np.random.default_rng(6), []
+    for trial in range(800):
+        brackets = random.integers(5, 40, 200)
+        chance = 0.5 + random.uniform(-0.25, 0.25, 200) + random.normal(0, seed_spread, (5, 1))
+        right = random.binomial(brackets, chance)
+        seeds = (100 * right.sum(1) / brackets.sum()).tolist()
+        counts = [right.sum(0).tolist(), (10 * brackets).tolist()]
+        records.append(Record(cluster_row(layer=str(trial)), "", OK, counts=counts, seed_scores=seeds))
+
+    def coverage(records):
+        return np.mean([low < 50 < high for low, high in intervals(records).values()])
+
+    assert 0.93 < coverage(records) < 0.98
+    if seed_spread > 0.03:
+        assert coverage([replace(record, seed_scores=[]) for record in records]) < 0.8
+
+
 def test_intervals_are_on_the_scale_of_their_scores():
     one, other = probe(probe_row(), 80), clustering(cluster_row(), 40)
     found = intervals([one, other, probe(probe_row(layer="1"), 80, sentences=1)])
@@ -137,7 +158,7 @@ def test_scores_by_label_and_length_by_hand():
     details = {
         "labels": ["A", "B", "C", "unused"],
         "confusion": [[0, 0, 6], [0, 2, 2], [1, 0, 2]],
-        "by_length": [[2, 3, 4], [11, 1, 1], [15, 1, 3], [249, 1, 2]],
+        "by_length": [[1, 0, 10], [2, 30, 30], [3, 30, 40], [11, 10, 10], [15, 10, 30], [249, 5, 10]],
     }
     record = replace(probe(probe_row(), 80), details=details)
     assert label_scores(record) == [
@@ -145,4 +166,5 @@ def test_scores_by_label_and_length_by_hand():
         ("B", 2, 0, 0, None, 0, 0),
         ("C", 0, 2, 0, 0, None, 0),
     ]
-    assert length_scores(record) == [(2, 2, 4, 3, 75), (11, 15, 4, 2, 50), (31, None, 2, 1, 50)]
+    assert length_scores(record) == [(1, 2, 40, 30, 75), (3, 3, 40, 30, 75), (11, None, 50, 25, 50)]
+    assert length_scores(replace(record, details={"by_length": [[2, 1, 1], [4, 0, 1]]})) == [(2, 4, 2, 1, 50)]

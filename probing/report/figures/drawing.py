@@ -118,7 +118,7 @@ def _dots(figure: Figure, frame: pd.DataFrame, panels: list[pd.DataFrame]) -> No
             axes.plot(dot.score, y, "o", color=colour, markerfacecolor=face, markersize=5, gid=dot.kind)
             axes.plot((dot.low, dot.high), (y, y), color=INK, linewidth=1, gid="95% interval")
             if pd.notna(dot["median"]):
-                axes.plot(dot["median"], y, "x", color=COLOURS[1], gid="median over variants")
+                axes.plot(dot["median"], y, "x", color=COLOURS[1], gid="median of the chosen pooling")
             axes.text(1.01, y, f"{dot.score:.1f}", transform=axes.get_yaxis_transform(), va="center")
         for bound in panel[panel.kind == "bound"].itertuples():
             axes.axvline(bound.score, color=GREY, linestyle=":", linewidth=0.9)
