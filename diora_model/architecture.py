@@ -30,6 +30,8 @@ class Architecture:
         word_norm: word vectors are centred and scaled to this length; 0 takes them as they are.
         initialisation: `normal` draws every parameter from N(0, 1), as the original does. `scaled`
             divides by the root of the fan-in, and starts biases at zero.
+        normal_codes: draw the codes from N(0, 1), whatever the `initialisation`.
+        hard_chart: an inside cell keeps its best split alone, as in S-DIORA with a beam of one.
     """
 
     size: int = 400
@@ -41,6 +43,8 @@ class Architecture:
     code_projection: bool = True
     word_norm: float = 0.0
     initialisation: str = "normal"
+    normal_codes: bool = False
+    hard_chart: bool = False
 
     def __post_init__(self) -> None:
         if self.size < 1:

@@ -16,7 +16,7 @@ from torch import Tensor
 from baselines.runtime.files import write_atomically
 from baselines.word_vectors import WordVectors
 from diora_model.architecture import Decoding
-from diora_model.formats import FORMAT_VERSION, METADATA_KEY, STATE_PREFIX, opened
+from diora_model.formats import ADDED_SETTINGS, FORMAT_VERSION, METADATA_KEY, STATE_PREFIX, opened
 from diora_model.model import Diora
 from diora_model.origin import Origin
 
@@ -66,10 +66,12 @@ class Checkpoint:
 
     def write(self, path: Path) -> None:
         """Replace `path` atomically."""
+        settings = asdict(self.model.architecture).items()
+        architecture = {name: value for name, value in settings if value or name not in ADDED_SETTINGS}
         facts = {
-            "version": FORMAT_VERSION,
+            "version": FORMAT_VERSION if architecture.keys() & ADDED_SETTINGS else 1,
             "embedding_size": self.model.embedding_size,
-            "architecture": asdict(self.model.architecture),
+            "architecture": architecture,
             "word_vectors": asdict(self.word_vectors),
             "decoding": asdict(self.decoding),
             "training": self.training,

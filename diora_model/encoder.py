@@ -21,6 +21,7 @@ from diora_model.chart.filled import Chart
 from diora_model.checkpoint import read_checkpoint
 from diora_model.inference import Corpus, check_sentences
 from diora_model.model import Codebook, Diora
+from diora_model.readings import Reading, Readings
 from diora_model.shipped import FOLDER, checkpoint_file
 
 SHIPPED = FOLDER
@@ -44,10 +45,13 @@ class DioraEncoder(PhraseEncoder):
         elmo: ELMo's official name or folder, for a checkpoint that was trained on its character CNN.
         seed: of `diora-random`.
         word_vectors: where the checkpoint's word vectors are now, if they have moved.
+        readings: shared by encoders of one checkpoint, so that one chart gives a sentence's cells, code
+            scores and tree.
 
     Attributes:
         model: the `Diora` module, on the runtime's device.
         decoding: the checkpoint's way of choosing trees.
+        parameters: the number of the model's weights, without its frozen word vectors.
     """
 
     def __init__(
@@ -59,6 +63,7 @@ class DioraEncoder(PhraseEncoder):
         elmo: str | os.PathLike[str] | None = None,
         seed: int = 0,
         word_vectors: str | os.PathLike[str] | None = None,
+        readings: Readings | None = None,
     ) -> None:
         path = checkpoint_file(checkpoint, kind)
         saved = read_checkpoint(path)
@@ -102,6 +107,16 @@ class DioraEncoder(PhraseEncoder):
             runtime.precision,
             *([saved.origin.escapes, saved.origin.cased] if saved.origin else []),
         )
+        self.parameters = sum(weight.numel() for weight in self.model.parameters())
+        self._readings = readings
+        self._chart_key = (
+            file_digest(path),
+            self._vectors.fingerprint,
+            untrained and (seed,),
+            runtime.precision,
+            saved.origin,
+            self.decoding,
+        )
         settings = asdict(architecture) | asdict(self.decoding)
         shown = ["size", "layers", "sharpness", "codes", "decoder", "punctuation"]
         unknown = "not recorded in the checkpoint"
@@ -115,15 +130,12 @@ class DioraEncoder(PhraseEncoder):
         }
 
     def encode(self, sentences: Sentences, spans: Spans) -> Tensor:
-        with arithmetic(self._runtime.precision):
-            if self._kind == "diora-cb-scores":
-                return self._code_scores(sentences, spans).flatten(1)
-            return self._cells(sentences, spans).flatten(1)
+        return self._vectors_of(*self._read(sentences, spans), self._kind == "diora-cb-scores").flatten(1)
 
     def codes(self, sentences: Sentences, spans: Spans) -> Tensor:
         """For each span, the code that scores highest on its inside vector: int64 (total spans,)."""
-        with arithmetic(self._runtime.precision):
-            return self._code_scores(sentences, spans)[:, 0].argmax(-1)
+        self._codebook()
+        return self._vectors_of(*self._read(sentences, spans), True)[:, 0].argmax(-1)
 
     def trees(
         self, sentences: Sentences, decoder: str | None = None, punctuation: str | None = None
@@ -131,28 +143,72 @@ class DioraEncoder(PhraseEncoder):
         """Each sentence's n-1 binary brackets, sorted. Options left out are those of `decoding`."""
         decoding = Decoding(decoder or self.decoding.decoder, punctuation or self.decoding.punctuation)
         check_sentences(sentences)
-        corpus = Corpus([words for words in sentences if len(words) > 1], self._embed, self._spell)
-        with arithmetic(self._runtime.precision):
-            trees = iter(corpus.trees(self.model, decoding))
+        needed = [words for words in sentences if len(words) > 1]
+        if decoding == self.decoding and (kept := self._kept(needed)):
+            trees = (list(reading.tree) for reading in kept)
+        else:
+            with arithmetic(self._runtime.precision):
+                trees = (own for own in Corpus(needed, self._embed, self._spell).trees(self.model, decoding))
         return [next(trees) if len(words) > 1 else [] for words in sentences]
 
-    def _code_scores(self, sentences: Sentences, spans: Spans) -> Tensor:
-        return self._codebook()(self._cells(sentences, spans, before_codebook=True))
+    def parse(self, sentences: Sentences, punctuation: str | None = None) -> tuple[list[list[Span]], Tensor]:
+        """`trees`, and what `encode` gives for their brackets, from one chart for each sentence."""
+        decoding = Decoding(self.decoding.decoder, punctuation or self.decoding.punctuation)
+        check_sentences(sentences)
+        needed = [words for words in sentences if len(words) > 1]
+        found = self._fill(needed, [[]] * len(needed), decoding)
+        vectors = self._vectors_of(found, [own.tree for own in found], self._kind == "diora-cb-scores")
+        trees = (own.tree for own in found)
+        return [next(trees) if len(words) > 1 else [] for words in sentences], vectors.flatten(1)
 
-    def _cells(self, sentences: Sentences, spans: Spans, before_codebook: bool = False) -> Tensor:
-        """Inside and outside vectors, (total spans, 2, size)."""
+    def _vectors_of(self, readings: Sequence[Reading], spans: Spans, code_scores: bool) -> Tensor:
+        """Inside and outside vectors (total spans, 2, size), or their code scores."""
+        parts = [reading.of(own, code_scores) for reading, own in zip(readings, spans, strict=True)]
+        cells = torch.cat(parts or [torch.empty(0, 2, self.model.architecture.size)]).to(self._device)
+        with arithmetic(self._runtime.precision):
+            return self._codebook()(cells) if code_scores else cells
+
+    def _read(self, sentences: Sentences, spans: Spans) -> tuple[list[Reading], Spans]:
+        """The reading and the spans of each sentence that has spans."""
         check_spans(sentences, spans)
         needed = [words for words, own in zip(sentences, spans, strict=True) if len(own)]
-        wanted = [own for own in spans if len(own)]
+        wanted = [[(int(start), int(end)) for start, end in own] for own in spans if len(own)]
         check_sentences(needed)
-        if not needed:
-            return torch.empty(0, 2, self.model.architecture.size, device=self._device)
+        if self._readings is None:
+            return self._fill(needed, wanted, None), wanted
+        # All are kept or all computed, since a batch of other sentences would round differently.
+        kept = self._kept(needed)
+        if kept and all(set(own) <= old.rows.keys() for own, old in zip(wanted, kept, strict=True)):
+            return kept, wanted
+        more = [[*own, *old.rows] for own, old in zip(wanted, kept, strict=True)] if kept else wanted
+        found = self._fill(needed, more, self.decoding)
+        for words, reading in zip(needed, found, strict=True):
+            self._readings.keep((self._chart_key, *words), reading)
+        return found, wanted
 
-        def read(chart: Chart, batch: Sequence[int]) -> Sequence[Tensor]:
-            own = [wanted[number] for number in batch]
-            return chart.vectors(own, before_codebook).split([len(some) for some in own])
+    def _kept(self, sentences: Sentences) -> list[Reading]:
+        """Every sentence's stored reading; none if one is missing."""
+        kept = [self._readings and self._readings.get((self._chart_key, *words)) for words in sentences]
+        return [own for own in kept if own] if all(kept) else []
 
-        return torch.cat(Corpus(needed, self._embed, self._spell).through(self.model, read, outside=True))
+    def _fill(self, sentences: Sentences, spans: Spans, decoding: Decoding | None) -> list[Reading]:
+        """Read these spans from each sentence's chart, and with a `decoding` its tree and its brackets."""
+
+        def read(chart: Chart, batch: Sequence[int]) -> list[Reading]:
+            trees: list[list[Span]] = [[] for _ in batch]
+            if decoding:
+                trees = chart.trees(decoding.decoder, decoding.punctuation, [sentences[n] for n in batch])
+            own = [list(dict.fromkeys([*spans[n], *tree])) for n, tree in zip(batch, trees, strict=True)]
+            cells = chart.vectors(own)
+            if self.model.codebook:
+                cells = torch.cat([cells, chart.vectors(own, before_codebook=True)], 1)
+            rows = [{span: row for row, span in enumerate(some)} for some in own]
+            return list(map(Reading, trees, rows, cells.split(list(map(len, own)))))
+
+        if not sentences:
+            return []
+        with arithmetic(self._runtime.precision):
+            return Corpus(sentences, self._embed, self._spell).through(self.model, read, outside=True)
 
     def _embed(self, words: Sequence[str]) -> Tensor:
         if not self._source_checked and not self._source.matches(self._vectors):

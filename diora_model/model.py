@@ -54,7 +54,7 @@ class Codebook(nn.Module):
         super().__init__()
         size = architecture.size
         self.activation = architecture.code_activation
-        self.codes = draw.weight(architecture.codes, size, fan_in=size)
+        self.codes = draw.weight(architecture.codes, size, fan_in=1 if architecture.normal_codes else size)
         self.projection = draw.weight(size, size, fan_in=size) if architecture.code_projection else None
 
     def keys(self) -> Tensor:
@@ -160,7 +160,11 @@ class Diora(nn.Module):
             negative_vectors: (negatives, embedding size).
             prior: as in `forward`.
         """
-        contexts = self(word_vectors, prior=prior).contexts()
+        return self.chart_loss(self(word_vectors, prior=prior), word_vectors, negative_vectors)
+
+    def chart_loss(self, chart: Chart, word_vectors: Tensor, negative_vectors: Tensor) -> Tensor:
+        """`loss`, from the chart of those word vectors."""
+        contexts = chart.contexts()
         reconstruct = self.reconstruct.to(contexts.dtype).T
         own = dot(self._normalise(word_vectors) @ reconstruct, contexts)
         others = contexts @ (self._normalise(negative_vectors) @ reconstruct).T
@@ -184,4 +188,4 @@ class Diora(nn.Module):
             stages = per_cell if book.activation == "identity" else per_pair
             stages.append(Codes(book.keys().to(dtype), book.codes.to(dtype), book.activation))
         bilinear = (composition.bilinear * self.architecture.sharpness).to(dtype)
-        return Composer(joint, bias, bilinear, per_pair, [*per_cell, Unit()])
+        return Composer(joint, bias, bilinear, per_pair, [*per_cell, Unit()], self.architecture.hard_chart)

@@ -2,9 +2,9 @@
 
 examples:
   echo "The cat sat on the mat." | phrase-probe parse
-  phrase-probe parse --tokenized words.txt > trees.txt
+  phrase-probe parse --checkpoint small --attach-punctuation final --tokenized words.txt > trees.txt
   phrase-probe parse --checkpoint runs/mine/best.safetensors --fit-names mine.names --data trees/
-  phrase-probe parse --checkpoint runs/mine/best.safetensors --names mine.names text.txt
+  phrase-probe parse --names mine.names text.txt
 
 DIORA gives the brackets. Each gets the name of the nearest cluster, from those fitted on a treebank.
 """
@@ -19,8 +19,8 @@ from pathlib import Path
 
 from baselines.errors import UserError
 from baselines.runtime.progress import progress
-from diora_model.architecture import MAX_WORDS
-from diora_model.shipped import TRAINED_KINDS
+from diora_model.architecture import MAX_WORDS, PUNCTUATION
+from diora_model.shipped import CHECKPOINTS, TRAINED_KINDS
 from probing.cli.data_flags import add_data_flags, dataset_from
 from probing.cli.launch import launch
 from probing.cli.runtime_flags import add_runtime_flags, runtime_from
@@ -43,8 +43,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--line-buffered", action="store_true", help="answer each line as it arrives, as at a terminal"
     )
     model = parser.add_argument_group("model")
-    model.add_argument("--checkpoint", type=Path, metavar="FILE", help="DIORA (default: a shipped one)")
+    model.add_argument(
+        "--checkpoint",
+        metavar="NAME|FILE",
+        help=f"{', '.join(CHECKPOINTS)} or a file "
+        "(default: that of --names, else distilled; small with --fit-names)",
+    )
     model.add_argument("--names", type=Path, metavar="FILE", help="its cluster names (default: the shipped)")
+    model.add_argument(
+        "--attach-punctuation",
+        choices=PUNCTUATION,
+        help="how marks constrain trees (default: the checkpoint's)",
+    )
     model.add_argument("--elmo", metavar="NAME|DIR", help="for a checkpoint trained on ELMo's word vectors")
     model.add_argument(
         "--word-vectors", metavar="SPEC", help="the checkpoint's word vectors, if they have moved"
@@ -66,9 +76,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     if args.fit_names:
-        if args.files or args.names:
+        if args.files or args.names or args.attach_punctuation:
             raise UserError(
-                "--fit-names parses nothing, so it takes no FILE or --names. Give trees with --data"
+                "--fit-names parses nothing, so it takes no FILE, --names or --attach-punctuation. "
+                "Give trees with --data"
             )
         _fit(args)
     elif given := [flag for flag in _FITTING_FLAGS if getattr(args, flag) is not None]:
@@ -90,7 +101,9 @@ def _parse(args: argparse.Namespace) -> None:
 
     from probing.parsing.parser import Parser, bracketed
 
-    parser = Parser(args.checkpoint, args.names, runtime_from(args), args.elmo, args.word_vectors)
+    parser = Parser(
+        args.checkpoint, args.names, runtime_from(args), args.elmo, args.word_vectors, args.attach_punctuation
+    )
     if typed:
         log.info("Type a sentence a line. Ctrl-D ends.")
     for batch in batches:

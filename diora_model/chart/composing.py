@@ -45,6 +45,7 @@ class Composer:
         bilinear: the pair score's matrix (size, size).
         per_pair: what follows the first layer.
         per_cell: what follows the weighted sum over a cell's pairs.
+        hard: in the inside pass, a cell's best pair takes all the weight.
     """
 
     joint: Tensor
@@ -52,6 +53,7 @@ class Composer:
     bilinear: Tensor
     per_pair: Sequence[Stage]
     per_cell: Sequence[Stage]
+    hard: bool = False
 
     @property
     def weights(self) -> list[Tensor]:
@@ -99,6 +101,7 @@ class Pass:
         self, composer: Composer, leaves: Tensor, first: Half | None, prior: Tensor | None, keep: bool
     ) -> None:
         self.composer, self.prior, self.keep = composer, prior, keep
+        self.hard = composer.hard and first is None
         self.length, batch, size = leaves.shape
         self.cells = leaves.new_empty(cell_count(self.length), batch, size)
         self.scores = leaves.new_zeros(self.cells.shape[:2], dtype=precise(leaves.dtype))
@@ -130,7 +133,10 @@ class Pass:
             a, b = first[:, cells].flatten(), second[:, cells].flatten()
             local[:, cells] = _take(self.first.key, a, pairs).mul_(_take(self.second.key, b, pairs)).sum(-1)
             scores = local[:, cells] + _take(self.first.score, a, pairs) + _take(self.second.score, b, pairs)
-            shares = scores.softmax(0)
+            if self.hard:
+                shares = torch.zeros_like(scores).scatter_(0, scores.argmax(0, keepdim=True), 1)
+            else:
+                shares = scores.softmax(0)
             scores_here[cells] = (shares * scores).sum(0)
             _, *outputs = run_stages(self.composer.per_pair, self._first_layer(a, b, pairs))
             weigh = outputs[-1].mul if self.keep else outputs[-1].mul_

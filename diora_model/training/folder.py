@@ -138,4 +138,4 @@ def _run_facts(path: Path) -> Mapping[str, Any]:
 
 
 def _identity(facts: Mapping[str, Any]) -> dict[str, Any]:
-    return Recipe().flat() | facts["settings"] | {"steps": None}
+    return Recipe().flat() | {"guide": None} | facts["settings"] | {"steps": None}

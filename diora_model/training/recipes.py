@@ -1,9 +1,9 @@
-"""Every setting that decides what a run learns, and the two named sets of them."""
+"""Every setting that decides what a run learns, and the named sets of them."""
 
 from __future__ import annotations
 
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from baselines.catalogue import DEFAULT_TRANSFORMER
@@ -71,20 +71,29 @@ class Recipe:
         return {**settings.pop("architecture"), **settings.pop("decoding"), **settings}
 
 
+_FAST = Recipe(
+    Architecture(size=96, sharpness=8.0, word_norm=10.0, initialisation="scaled"),
+    Decoding(punctuation="segments"),
+    word_vectors=DEFAULT_TRANSFORMER,
+    steps=1500,
+    batch_size=16,
+    learning_rate=0.0015,
+    split_long=True,
+    warm_up=400,
+    right_bias=0.3,
+    mark_penalty=3.0,
+    averaging=0.995,
+    eval_every=250,
+)
 RECIPES = {
-    "fast": Recipe(
-        Architecture(size=96, sharpness=8.0, word_norm=10.0, initialisation="scaled"),
-        Decoding(punctuation="segments"),
-        word_vectors=DEFAULT_TRANSFORMER,
-        steps=1500,
-        batch_size=16,
-        learning_rate=0.0015,
-        split_long=True,
-        warm_up=400,
-        right_bias=0.3,
-        mark_penalty=3.0,
-        averaging=0.995,
-        eval_every=250,
+    "fast": _FAST,
+    # The appendix's sizes, with the word vectors, the initialisation and the prior that suit a small budget.
+    "appendix": replace(
+        _FAST,
+        architecture=replace(_FAST.architecture, size=400),
+        steps=4000,
+        batch_size=32,
+        learning_rate=0.002,
     ),
     "paper": Recipe(),
 }

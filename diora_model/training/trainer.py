@@ -24,6 +24,7 @@ from diora_model.inference import Corpus, check_sentences
 from diora_model.model import Diora
 from diora_model.training.batches import TrainingText, pieces
 from diora_model.training.folder import LogRow, RunFolder, best_row
+from diora_model.training.guide import Guide
 from diora_model.training.learner import Learner
 from diora_model.training.prior import SpanPrior
 from diora_model.training.processes import Processes, joined
@@ -54,6 +55,7 @@ def train(
     dev: Dev | None = None,
     text_name: str = "unnamed text",
     runtime: Runtime = Runtime(),  # noqa: B008 (it is frozen)
+    guide: Guide | None = None,
 ) -> Path:
     """Train in the folder `out`, or go on with the run that is there, and give the best checkpoint's path.
 
@@ -62,13 +64,14 @@ def train(
     Args:
         sentences: lists of words. They are read only once the word vectors have been found.
         text_name: what they are, for the checkpoint's record.
+        guide: trees to learn too, for every sentence or piece that is trained on.
     """
     folder = RunFolder(out)
     version = folder.check()
     with joined(runtime.device) as processes, ExitStack() as stack:
         if processes.rank == 0:
             stack.enter_context(folder.locked())
-        run = _Run(sentences, recipe, folder, dev, text_name, runtime, processes, version)
+        run = _Run(sentences, recipe, folder, dev, text_name, runtime, processes, version, guide)
         run.finish()
     return folder.best
 
@@ -84,9 +87,10 @@ class _Run:
         runtime: Runtime,
         processes: Processes,
         version: int,
+        guide: Guide | None,
     ) -> None:
         self.recipe, self.folder, self.dev, self.processes = recipe, folder, dev, processes
-        self.precision = runtime.precision
+        self.precision, self.guide = runtime.precision, guide
         check_sentences(dev.sentences if dev else [])
         self.vectors = load_word_vectors(recipe.word_vectors, replace(runtime, device=str(processes.device)))
         if recipe.split_long:
@@ -98,6 +102,8 @@ class _Run:
             "trained_on": f"{self.text.size:,} sentences{' and pieces' * recipe.split_long} of {text_name}",
             "chosen_on": dev.description if dev else "nothing: it is the last step",
         }
+        if guide:
+            self.facts["trained_on"] += f", {guide.note}"
         # Only rank 0 reads, since other machines may not see its folder.
         found = folder.resume(self.facts["settings"]) if processes.rank == 0 else (None, [])
         self.saved, self.history = processes.first(found)
@@ -114,13 +120,15 @@ class _Run:
         self._say(f"{self.folder.best} is from {_describe(best_row(self.history))}")
 
     def _train(self, done: int) -> None:
-        recipe, processes = self.recipe, self.processes
+        recipe, processes, guide = self.recipe, self.processes, self.guide
         table = self.vectors(self.text.vocabulary)
         model = Diora(self.vectors.dim, recipe.architecture, recipe.seed)
         if recipe.architecture.word_norm:
             model.centre.copy_(self.vectors.centre(self.text.vocabulary))
+        if guide and guide.start:
+            model.load_state_dict(Diora.load(guide.start).state_dict())
         table = table.to(torch.bfloat16 if self.precision == "bfloat16" else torch.float32)
-        learner = Learner(model, recipe, processes)
+        learner = Learner(model, recipe, processes, guide.weight if guide else 0)
         if self.saved:
             learner.restore(self.saved.model, self.saved.state)
         corpus = Corpus(self.dev.sentences, self.vectors) if self.dev and processes.rank == 0 else None
@@ -133,7 +141,8 @@ class _Run:
         for step, (words, negatives) in zip(steps, batches, strict=False):
             own = words[processes.rank :: processes.count]
             vectors = [table[torch.as_tensor(rows, device=table.device)] for rows in (own, negatives)]
-            losses.append(self._step(learner, step, *vectors, prior(own, step)))
+            trees = guide and [guide.trees[tuple(self.text.vocabulary[n] for n in rows)] for rows in own]
+            losses.append(self._step(learner, step, *vectors, prior(own, step), trees))
             if step % recipe.eval_every == 0 or step == recipe.steps:
                 self._record(learner, step, processes.mean(torch.stack(losses).mean()), corpus)
                 losses = []
@@ -170,6 +179,7 @@ class _Run:
             "word_vectors": self.vectors.fingerprint,
             "text": self.text.fingerprint,
             "dev": digest(self.dev.sentences) if self.dev else None,
+            "guide": self.guide and self.guide.fingerprint,
         }
 
     def _say(self, message: str) -> None:

@@ -68,7 +68,8 @@ def _facts(run: RunFolder, recipe: Recipe) -> dict[str, Any]:
     if history[-1].step < recipe.steps:
         raise UserError("its training has not finished")
     # The budget that the results state must be the one that was spent.
-    stored = {**training["settings"], "steps": history[-1].step, "word_vectors": recipe.word_vectors}
+    stored = Recipe().flat() | training["settings"]
+    stored |= {"steps": history[-1].step, "word_vectors": recipe.word_vectors}
     if changed := [name for name, value in recipe.flat().items() if stored.get(name) != value]:
         name = changed[0]
         raise UserError(

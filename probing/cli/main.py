@@ -17,6 +17,7 @@ COMMANDS = {
     "data": "show how a corpus was read",
     "export": "write span vectors with their index",
     "train": "train DIORA",
+    "distill": "distil a parser from teachers' votes on raw text",
     "ablate": "run the paper's DIORA ablations",
     "parse": "parse text into labelled trees",
     "score": "bracket F1 of a parser's trees",

@@ -1,4 +1,4 @@
-"""The flags that choose a DIORA recipe and change its settings."""
+"""The flags that choose a DIORA recipe and change its settings, and those of a distillation."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from diora_model.architecture import (
     Architecture,
     Decoding,
 )
+from diora_model.distillation.plan import Plan
 from diora_model.training.recipes import RECIPES, Recipe
 
 Settings = TypeVar("Settings", Recipe, Architecture, Decoding)
@@ -50,8 +51,21 @@ _HELP = {
     "code_projection": "learn the codebook's W, which is otherwise the identity",
     "word_norm": "centre word vectors and scale them to this length; 0 leaves them",
     "initialisation": "scaled by fan-in, or N(0, 1)",
+    "normal_codes": "draw the codes from N(0, 1) under either initialisation",
+    "hard_chart": "keep only the best split of each inside cell, as S-DIORA does",
     "decoder": "of dev trees, and the checkpoint's default",
     "punctuation": "how punctuation constrains those trees",
+}
+_PLAN_HELP = {
+    "grammars": "probabilistic grammars to train as teachers, in each round",
+    "grammar_steps": "of each grammar's training",
+    "grammar_symbols": "a grammar's phrase symbols",
+    "grammar_weight": "of all grammars in the vote, where all DIORAs have 1",
+    "capitals": "the share of the vote that a span loses by cutting into a run of capitalised words",
+    "pmi": "the same for cutting between two words, times their pointwise mutual information",
+    "rounds": "after the first, the last student replaces the DIORA teachers",
+    "student_steps": "of each student's training",
+    "tree_weight": "of the loss on voted trees, where DIORA's own has 1",
 }
 
 
@@ -84,3 +98,28 @@ def recipe_from(args: argparse.Namespace) -> Recipe:
 
     recipe = changed(RECIPES[args.recipe])
     return replace(recipe, architecture=changed(recipe.architecture), decoding=changed(recipe.decoding))
+
+
+def add_plan_flags(parser: argparse.ArgumentParser) -> None:
+    """A flag for each setting of a `Plan`."""
+    group = parser.add_argument_group("voting")
+    several: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
+    text = "checkpoints that vote: files, or shipped names, which stand for both models of a pair"
+    group.add_argument("--teacher", dest="given", metavar="NAME|FILE", help=text, **several)
+    text = f"DIORAs to train as teachers (default: {Plan.teachers}, or 0 with --teacher)"
+    group.add_argument("--teachers", type=int, metavar="N", help=text)
+    group.add_argument("--teacher-sizes", type=int, metavar="N", help="their cell sizes, in turn", **several)
+    group.add_argument("--teacher-vectors", metavar="SPEC", help="their word vectors, in turn", **several)
+    for name, text in _PLAN_HELP.items():
+        default = getattr(Plan, name)
+        options = {"type": type(default), "default": default, "metavar": "N" if type(default) is int else "X"}
+        group.add_argument("--" + name.replace("_", "-"), help=f"{text} (default: {default})", **options)
+
+
+def plan_from(args: argparse.Namespace) -> Plan:
+    """The plan that those flags describe."""
+    settings = {field.name: getattr(args, field.name) for field in fields(Plan)}
+    if args.teachers is None:
+        settings["teachers"] = 0 if args.given else Plan.teachers
+    settings.update({name: tuple(own) for name, own in settings.items() if isinstance(own, list)})
+    return Plan(**settings)

@@ -8,9 +8,11 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from baselines.errors import UserError
 from baselines.runtime.settings import Runtime
+from diora_model.training.recipes import Recipe
 from probing.cli.data_flags import add_data_flags, dataset_from
 from probing.cli.runtime_flags import add_runtime_flags, runtime_from
 from probing.cli.train_flags import add_recipe_flags, recipe_from
@@ -22,7 +24,7 @@ _CONLL = "conll2000"
 log = logging.getLogger(__name__)
 
 
-def add_training_flags(parser: argparse.ArgumentParser) -> None:
+def add_training_flags(parser: argparse.ArgumentParser, out: str = "runs/diora") -> None:
     """The flags of the text, the folder, the recipe, the treebank and the device."""
     parser.add_argument(
         "--text",
@@ -32,9 +34,7 @@ def add_training_flags(parser: argparse.ArgumentParser) -> None:
         help="SNLI or MultiNLI files, plain text with a sentence a line, or treebanks; or snli, multinli or "
         f"{_CONLL}, which are downloaded (default: snli multinli)",
     )
-    parser.add_argument(
-        "--out", type=Path, default=Path("runs/diora"), metavar="DIR", help="(default: runs/diora)"
-    )
+    parser.add_argument("--out", type=Path, default=Path(out), metavar="DIR", help=f"(default: {out})")
     parser.add_argument("--elmo", metavar="NAME_OR_DIR", help="short for --word-vectors elmo:NAME_OR_DIR")
     parser.add_argument("--no-dev", action="store_true", help="read no treebank; the last step is the best")
     parser.add_argument(
@@ -55,6 +55,14 @@ def add_training_flags(parser: argparse.ArgumentParser) -> None:
 
 def train_from(args: argparse.Namespace) -> None:
     """Train, or resume, as those flags say."""
+    sentences, recipe, options = training_from(args)
+    from diora_model.training.trainer import train
+
+    train(sentences, recipe, args.out.expanduser(), **options)
+
+
+def training_from(args: argparse.Namespace) -> tuple[Iterable[list[str]], Recipe, dict[str, Any]]:
+    """The text, which is read on demand, the recipe, and the keyword arguments of `train`."""
     recipe, runtime = recipe_from(args), runtime_from(args)
     if args.elmo and args.word_vectors not in (None, "elmo"):
         raise UserError("--elmo and --word-vectors both name word vectors; give one")
@@ -68,7 +76,7 @@ def train_from(args: argparse.Namespace) -> None:
     # oneDNN compiles a kernel for each shape of product. A chart has more shapes than it keeps by default.
     os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "16384")
     from diora_model.training.folder import RunFolder
-    from diora_model.training.trainer import Dev, train
+    from diora_model.training.trainer import Dev
     from probing.bracketing.brackets import unlabelled_f1
 
     sources = args.text or list(NLI_URLS)
@@ -86,7 +94,7 @@ def train_from(args: argparse.Namespace) -> None:
         held_out = [*dataset.dev, *dataset.test, *(() if args.keep_train_text else dataset.train)]
         sentences = _without(held_out, sentences)
     text_name = ", ".join(Path(source).name or source for source in sources)
-    train(sentences, recipe, args.out.expanduser(), dev=dev, text_name=text_name, runtime=runtime)
+    return sentences, recipe, {"dev": dev, "text_name": text_name, "runtime": runtime}
 
 
 def _read(

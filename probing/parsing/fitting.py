@@ -17,7 +17,7 @@ from baselines.runtime.files import file_digest
 from baselines.runtime.settings import Runtime
 from diora_model.checkpoint import read_checkpoint
 from diora_model.encoder import DioraEncoder
-from diora_model.shipped import TRAINED_KINDS, checkpoint_file
+from diora_model.shipped import CHECKPOINTS, TRAINED_KINDS, checkpoint_file, shipped_name
 from probing.corpora.types import Dataset
 from probing.methods.clustering.brackets import Brackets
 from probing.methods.clustering.experiment import ClusterExperiment
@@ -44,7 +44,7 @@ def check_replaceable(out: Path) -> None:
 
 def best_names(
     dataset: Dataset,
-    checkpoint: Path | None,
+    checkpoint: str | None,
     kinds: Sequence[str] | None,
     k: int,
     seed: int,
@@ -53,7 +53,9 @@ def best_names(
     word_vectors: str | None,
 ) -> tuple[Names, int]:
     """The fit with the best dev F1, and the number tried. `kinds` is by default all that the model has."""
-    if checkpoint and not kinds:
+    if (name := shipped_name(checkpoint)) and not kinds:
+        kinds = [kind for kind in TRAINED_KINDS if CHECKPOINTS[name].file(kind)]
+    elif checkpoint and not kinds:
         kinds = TRAINED_KINDS[1:] if read_checkpoint(checkpoint).model.codebook else TRAINED_KINDS[:1]
     source, fits = VectorSource(runtime), []
     context = Context(dataset, source, seed, vector_memory(source, None))
@@ -63,7 +65,8 @@ def best_names(
         own = list(fit_names(context, encoder, kind, file_digest(path), k))
         log.info("%s: dev F1 by seed %s", kind, " ".join(f"{names.about['dev_f1']:.2f}" for names in own))
         fits += own
-    return max(fits, key=lambda names: names.about["dev_f1"]), len(fits)
+    best = max(fits, key=lambda names: names.about["dev_f1"])
+    return best if name else replace(best, about={**best.about, "path": str(path.resolve())}), len(fits)
 
 
 def fit_names(

@@ -15,10 +15,16 @@ from torch import Tensor
 
 from baselines.errors import UserError
 from baselines.runtime.files import write_atomically
+from diora_model.shipped import CHECKPOINTS, DEFAULT
 from probing.methods.clustering.experiment import relative_distances
 
 FORMAT_VERSION = 1
 SHIPPED_NAMES = Path(__file__).with_name("names.safetensors")
+# The cluster names of each shipped checkpoint.
+NAMES_OF = {
+    name: SHIPPED_NAMES if name == DEFAULT else SHIPPED_NAMES.with_stem(f"names-{name}")
+    for name in CHECKPOINTS
+}
 
 _METADATA_KEY = "cluster-names"
 
@@ -32,7 +38,7 @@ class Names:
         checkpoint: a hash of the checkpoint's file.
         centroids: (clusters, dim).
         labels: one for each centroid.
-        about: JSON-like facts of the fit.
+        about: JSON-like facts of the fit. `path` is where the checkpoint was, unless it is a shipped one.
     """
 
     encoder: str

@@ -13,13 +13,14 @@ from safetensors.torch import save_file
 
 from baselines.runtime.files import file_digest
 from diora_model import MAX_WORDS, Architecture, DioraEncoder
+from diora_model.shipped import CHECKPOINTS, checkpoint_file
 from diora_model.training.recipes import Recipe
 from diora_model.training.trainer import train
 from probing.cli.main import main
 from probing.corpora.escapes import unescape_word
 from probing.parsing import lines as parser_input
-from probing.parsing.names import SHIPPED_NAMES, Names
-from probing.parsing.parser import bracketed, checkpoint_file
+from probing.parsing.names import NAMES_OF, SHIPPED_NAMES, Names
+from probing.parsing.parser import _pair, bracketed
 
 TREEBANK = Path(__file__).parents[1] / "data" / "treebank"
 
@@ -138,11 +139,21 @@ def test_fitting_replaces_no_other_file(command, own):
     assert "goes with --fit-names" in command("parse", "--data", TREEBANK)[2]
 
 
-def test_the_shipped_names_belong_to_the_shipped_checkpoint():
-    names = Names.read(SHIPPED_NAMES)
-    refit = "phrase-probe parse --fit-names probing/parsing/names.safetensors"
-    assert names.checkpoint == file_digest(checkpoint_file(None, names.encoder)), refit
-    assert {"NP", "VP", "PP", "S"} <= set(names.labels)
+@pytest.mark.parametrize("name", [name for name, own in CHECKPOINTS.items() if own.is_present()])
+def test_shipped_names_and_checkpoints_find_each_other(name):
+    names, path = _pair(name, None)
+    assert path == checkpoint_file(name, names.encoder) == _pair(None, NAMES_OF[name])[1]
+    assert names.checkpoint == file_digest(path) == _pair(path, None)[0].checkpoint
+    assert {"NP", "VP", "PP", "S"} <= set(names.labels) and "path" not in names.about
+    assert path.stat().st_size < 10_000_000
+
+
+def test_a_users_names_find_their_checkpoint_and_the_punctuation_rule_can_change(command, own, tmp_path):
+    (text := tmp_path / "text").write_text("the cat , a dog saw , the old bird near a dog .\n")
+    for rule in ("none", "segments"):
+        out = command("parse", "--names", own[1], "--attach-punctuation", rule, text)[1]
+        (expected,) = DioraEncoder(own[0]).trees([text.read_text().split()], punctuation=rule)
+        assert [span[:2] for span in spans_of(out)] == expected
 
 
 @pytest.mark.heavy

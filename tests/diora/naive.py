@@ -38,6 +38,7 @@ class NaiveChart:
             model.inside,
             [(self.inside(start, k), self.inside(k, end)) for k in range(start + 1, end)],
             self.prior(start, end),
+            model.architecture.hard_chart,
         )
 
     def _outside(self, start, end):
@@ -51,8 +52,10 @@ class NaiveChart:
     def local(self, weights, a, b):
         return self.model.architecture.sharpness * a @ weights.bilinear @ b
 
-    def _mix(self, weights, pairs, prior):
+    def _mix(self, weights, pairs, prior, hard=False):
         scores = torch.stack([self.local(weights, a, b) + s + t for (a, s, _), (b, t, _) in pairs])
+        if hard:
+            return self._mix(weights, [pairs[scores.argmax()]], prior)
         plain = [self._compose(weights, a, b) for (a, *_), (b, *_) in pairs]
         cell, uncoded = (
             normalize(scores.softmax(0) @ torch.stack(vectors), dim=0, eps=1e-8)

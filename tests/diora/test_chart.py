@@ -16,6 +16,7 @@ BASE = Architecture(size=10, sharpness=3.0, initialisation="scaled")
 VARIANTS = [
     {},
     {"shared": False},
+    {"hard_chart": True, "codes": 3},
     {"initialisation": "normal", "sharpness": 1.0},
     {"word_norm": 2.0, "layers": 3},
     {"layers": 5, "shared": False, "codes": 4},

@@ -9,6 +9,8 @@ from baselines.errors import UserError
 from baselines.runtime.settings import Runtime
 from baselines.word_vectors import load_word_vectors
 from diora_model import MAX_WORDS, Architecture, Diora, DioraEncoder, formats, inference
+from diora_model.checkpoint import read_checkpoint
+from diora_model.readings import Readings
 from diora_model.training.trainer import train
 from tests.diora.naive import NaiveChart
 
@@ -134,3 +136,44 @@ def test_progress_is_reported_within_one_sentence(outside):
     shares = []
     Diora(4, Architecture(size=4))(torch.ones(1, 30, 4), outside=outside, advance=shares.append)
     assert max(shares) < 0.1 and sum(shares) == pytest.approx(1)
+
+
+@pytest.mark.parametrize(("room", "charts"), [(1 << 20, 1), (0, 5)])
+def test_one_chart_serves_cells_code_scores_and_trees(trained, monkeypatch, room, charts):
+    def results(**options):
+        cells, scores = (
+            DioraEncoder(trained, kind=kind, **options) for kind in ("diora-cb", "diora-cb-scores")
+        )
+        words, spans = SENTENCES[:1], SPANS[:1]
+        found = [cells.encode(words, spans), scores.encode(words, spans), trees := scores.trees(words)]
+        return [*found, cells.encode(words, trees), scores.encode(words, trees)]
+
+    expected, filled, forward = results(), [], Diora.forward
+    monkeypatch.setattr(Diora, "forward", lambda *args: filled.append(1) or forward(*args))
+    torch.testing.assert_close(results(readings=(readings := Readings(room))), expected, atol=0, rtol=0)
+    assert len(filled) == charts
+    untrained = DioraEncoder(trained, kind="diora-random", readings=readings)
+    assert not torch.allclose(untrained.encode(SENTENCES[:1], SPANS[:1]), expected[0], atol=0.1)
+
+
+def test_parse_gives_the_trees_and_their_vectors(trained):
+    encoder = DioraEncoder(trained, kind="diora-cb-scores")
+    trees, vectors = encoder.parse(SENTENCES, "none")
+    assert trees == encoder.trees(SENTENCES, punctuation="none")
+    torch.testing.assert_close(vectors, encoder.encode(SENTENCES, trees))
+    # E, V, R, both halves of W₀, W₁, S and the codebook's W; the root and two biases; five codes.
+    assert encoder.parameters == 12 * 12 * 8 + 12 * 3 + 5 * 12
+
+
+@pytest.mark.parametrize("setting", ["normal_codes", "hard_chart"])
+def test_only_the_new_settings_need_format_2(trained, tmp_path, monkeypatch, setting):
+    saved = read_checkpoint(trained)
+    model = Diora(12, replace(saved.model.architecture, **{setting: True}))
+    replace(saved, model=model).write(tmp_path / "new")
+    assert Diora.load(tmp_path / "new").architecture == model.architecture
+    assert (model.codebook.codes.std() > 0.7) == (setting == "normal_codes")
+    monkeypatch.setattr(formats, "FORMAT_VERSION", 1)
+    with formats.opened(trained) as stored:
+        assert setting not in stored.facts["architecture"]
+    with pytest.raises(UserError, match="version 2"):
+        Diora.load(tmp_path / "new")

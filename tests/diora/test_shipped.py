@@ -16,7 +16,7 @@ def test_the_pair_was_trained_alike_by_the_fast_recipe():
     plain, coded = (read_checkpoint(path).training["settings"] for path in PAIR)
     assert {name for name in plain if plain[name] != coded[name]} <= {"codes", "seed"}
     assert (plain["codes"], coded["codes"]) == (0, 70)
-    assert {name for name, value in RECIPES["fast"].flat().items() if plain[name] != value} <= {
+    assert {name for name, value in RECIPES["fast"].flat().items() if plain.get(name, False) != value} <= {
         "seed",
         "word_vectors",
     }

@@ -226,3 +226,9 @@ def test_two_processes_match_one_with_the_doubled_batch(command, sentences, glov
     np.testing.assert_allclose(
         *([row[1] for row in run.training["history"]] for run in (one, two)), atol=1e-5
     )
+
+
+def test_the_appendix_recipe_is_fast_with_the_appendixs_sizes():
+    fast, appendix = RECIPES["fast"].flat(), RECIPES["appendix"].flat()
+    changes = {"size": 400, "batch_size": 32, "learning_rate": 0.002, "steps": 4000}
+    assert appendix == fast | changes

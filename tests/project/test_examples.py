@@ -51,11 +51,11 @@ def folder(page, tmp_path, monkeypatch):
 def shrink(name, args, bert, elmo):
     small = {"data": [str(TREEBANK)], "device": "cpu", "executor": "local", "partition": None}
     small |= dict.fromkeys(["gpus", "memory", "time", "shards"])
-    if name in ("train", "ablate"):
+    if name in ("train", "ablate", "distill"):
         small |= {"text": [str(TREEBANK / "train.mrg")], "keep_train_text": True, "steps": 2, "size": 8}
         small |= {"word_vectors": f"elmo:{elmo}" if args.recipe == "paper" else bert}
         small |= {"data": None} if args.no_dev else {}
-        small |= {"seeds": 1}
+        small |= {"seeds": 1, "grammar_steps": 2, "student_steps": 2}
     elif name == "data":
         small |= {"data": None} if args.paths else {}
     elif name == "parse":

@@ -1,0 +1,156 @@
+import csv
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from baselines.runtime.settings import Runtime
+from baselines.word_vectors import load_word_vectors
+from diora_model import Architecture, Diora, DioraEncoder
+from diora_model.chart.layout import cell_spans
+from diora_model.distillation import votes
+from diora_model.distillation.grammar import Grammar, GrammarTeacher
+from diora_model.training.guide import Guide, split_loss
+from diora_model.training.trainer import train
+from probing.cli.launch import launch
+from scripts import score_diora, train_diora
+from tests.conftest import TREEBANK
+from tests.diora.naive import NaiveChart, all_trees
+
+
+def spans(nodes):
+    return sorted((start, end) for start, _, end in nodes)
+
+
+def left_branching(sentences):
+    return [[(0, end) for end in range(2, len(words) + 1)] for words in sentences]
+
+
+def test_the_elected_tree_has_the_most_votes_of_all_trees():
+    sentences = [["word"] * length for length in (6, 2, 6, 5, 1)]
+    cast = [np.random.default_rng(n).random((len(own) + 1,) * 2) for n, own in enumerate(sentences)]
+    expected = [
+        max(map(spans, all_trees(0, len(own) - 1)), key=lambda tree: sum(own[span] for span in tree))
+        for own in cast
+    ]
+    assert votes.elect(sentences, cast) == expected
+
+
+def test_pmi_opposes_cutting_a_collocation():
+    text = [["new", "york", word] for word in "abcdef"]
+    (cut,) = votes.cut_pmi([["a", "New", "York", "a"]], text)
+    assert cut[0, 2] == pytest.approx(math.log(6.5 / 2.5)) and cut[0, 1] == cut[0, 4] == 0
+
+
+def test_the_grammars_inside_algorithm_sums_over_every_tree():
+    torch.manual_seed(0)
+    grammar, emissions, prior = Grammar(4, 3).double(), torch.randn(5, 2).double(), torch.randn(6, 6).double()
+    left, right = grammar.rules()
+
+    def weight(splits, start, end):
+        """For each of the four symbols and the two classes."""
+        if end - start == 1:
+            return torch.cat([torch.zeros(4), emissions[start].exp()])
+        first, second = weight(splits, start, splits[start, end]), weight(splits, splits[start, end], end)
+        joint = torch.einsum("ab,ac,b,c->a", left, right, first, second)
+        return torch.cat([joint * prior[start, end].exp(), torch.zeros(2)])
+
+    trees = [{(start, end): middle for start, middle, end in nodes} for nodes in all_trees(0, 5)]
+    total = sum(weight(splits, 0, 5)[:4] @ grammar.root.softmax(0) for splits in trees)
+    torch.testing.assert_close(grammar(emissions[:, None], prior[cell_spans(5)][:, None])[0], total.log())
+
+
+def test_a_grammar_votes_for_one_trees_worth_of_spans_and_follows_its_guide(sentences, glove):
+    guide = votes.of_trees(sentences, left_branching(sentences))
+    teacher = GrammarTeacher(sentences, guide, load_word_vectors(glove, Runtime()), 8, seed=0)
+    teacher.train(40)
+    *found, long, mark = teacher.votes([*sentences, ["the", "cat"] * 20, ["."]])
+    assert [own.sum() for own in found] == pytest.approx([len(words) - 2 for words in sentences], abs=1e-3)
+    assert (long.sum(), mark.sum()) == pytest.approx((39, 0))
+    assert np.mean([own[0, 3] for own in found]) > 0.6
+
+
+def test_the_loss_on_trees_is_the_cross_entropy_of_their_splits():
+    torch.manual_seed(0)
+    model = Diora(4, Architecture(size=6, sharpness=3.0, initialisation="scaled")).double()
+    words, trees, losses = torch.randn(3, 6, 4).double(), all_trees(0, 6)[::20], []
+    for own, nodes in zip(words, trees, strict=True):
+        chart = NaiveChart(model, own)
+        for start, middle, end in (node for node in nodes if node[2] - node[0] > 2):
+            halves = [(chart.inside(start, k), chart.inside(k, end)) for k in range(start + 1, end)]
+            scores = [chart.local(model.inside, a.vector, b.vector) + a.score + b.score for a, b in halves]
+            losses.append(-torch.stack(scores).log_softmax(0)[middle - start - 1])
+    both = split_loss(model, model(words), list(map(spans, trees))), torch.stack(losses).mean()
+    torch.testing.assert_close(*both)
+    torch.testing.assert_close(*(torch.autograd.grad(y, model.inside.bilinear) for y in both))
+
+
+@pytest.mark.parametrize("hard", [False, True])
+def test_a_student_learns_its_trees(sentences, recipe, tmp_path, hard):
+    trees, architecture = left_branching(sentences), replace(recipe.architecture, hard_chart=hard)
+    recipe = replace(
+        recipe, architecture=architecture, steps=30, eval_every=30, learning_rate=0.02, warm_up=0
+    )
+    best = train(sentences, recipe, tmp_path, guide=Guide(sentences, trees, 5, "a note", None))
+    assert DioraEncoder(best).trees(sentences[:10]) == trees[:10]
+
+
+def test_the_command_resumes_and_the_scripts_train_and_score(
+    command, glove, sentences, trained, tmp_path, monkeypatch
+):
+    (tmp_path / "text").write_text("".join(" ".join(words) + "\n" for words in sentences))
+    flags = f"--text {{nli}} --data {TREEBANK} --word-vectors {glove} --size 6 --steps 2 --batch-size 2"
+    flags += f" --teacher {trained} --teachers 2 --teacher-sizes 6 4 --rounds 2 --student-steps 2"
+    flags += " --grammar-steps 2 --grammar-symbols 4 --pmi 0.1 --hard-chart"
+    monkeypatch.setitem(train_diora.RUNS, "toy", f"distill {flags}")
+
+    def script(module, *words):
+        return launch("", module.add_arguments, module.run, list(map(str, words)))
+
+    assert script(train_diora, "toy", "--runs", tmp_path, "--nli", tmp_path / "text") == 0
+    best = tmp_path / "toy" / "student-2" / "best.safetensors"
+    before = best.read_bytes()
+    assert (
+        "distilled from voted trees (DIORAs: 3, grammars: 1, round 2)"
+        in DioraEncoder(best).about["trained_on"]
+    )
+    for path in best.parent.iterdir():
+        path.unlink()
+    monkeypatch.setattr(GrammarTeacher, "train", None)
+    words = ["distill", *flags.format(nli=tmp_path / "text").split(), "--out", tmp_path / "toy"]
+    status, out, _ = command(*words)
+    assert (status, out.splitlines()[-1], best.read_bytes()) == (0, str(best), before)
+    status, _, err = command(*words, "--tree-weight", 1)
+    assert status == 2 and "holds another run (guide was" in err
+
+    folders = [tmp_path / "toy", tmp_path / "toy" / "teacher-2", tmp_path / "toy.cpu"]
+    assert script(score_diora, *folders, "--data", TREEBANK, "--csv", tmp_path / "runs.csv") == 0
+    first, second, teacher = csv.DictReader((tmp_path / "runs.csv").read_text("utf-8-sig").splitlines())
+    assert second["unlabelled_segments"] == best.with_name("log.csv").read_text().split(",")[-1].strip()
+    assert first["cpu_seconds"] and not first["gold_code_scores"] and float(teacher["gold_code_scores"]) > 0
+
+
+def test_the_best_pair_goes_on_while_dev_f1_rises(tmp_path, monkeypatch):
+    def add(folder, step, f1):
+        folder.mkdir(exist_ok=True)
+        log = folder / "log.csv"
+        log.write_text((log.read_text() if log.exists() else "step,loss,dev_f1\n") + f"{step},1,{f1}\n")
+
+    def fake(args, name, command):
+        steps = int(command.split()[-1])
+        add(tmp_path / name, steps, {5000: 70 if name.endswith("c70") else 1}.get(steps, 1))
+        asked.append((command.split()[-3], steps))
+        return 0
+
+    asked = []
+    for seed, f1 in enumerate((50, 60, 55)):
+        for codes in (0, 70):
+            add(tmp_path / f"appendix-c{codes}-s{seed}", 4000, f1)
+    monkeypatch.setattr(train_diora, "_run", fake)
+    assert (
+        launch("", train_diora.add_arguments, train_diora.run, ["appendix-longer", "--runs", str(tmp_path)])
+        == 0
+    )
+    assert asked == [("1", 5000), ("1", 5000), ("1", 6000), ("1", 6000)]
