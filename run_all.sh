@@ -6,10 +6,11 @@ usage() {
   cat <<'EOF'
 usage: ./run_all.sh [FLAG ...]         run the whole comparison into results/
        ./run_all.sh --quick [FLAG ...] the same on 300 sentences, into results-quick/
+       ./run_all.sh --suite [FLAG ...] the six-task benchmark, into results/suite/
        ./run_all.sh --test [FLAG ...]  run the tests; flags go to pytest
        ./run_all.sh --setup            only set up
 
-Flags are those of `phrase-probe compare`, among them:
+Flags are those of `phrase-probe compare` or `suite`, among them:
   --data PATH, --train/--dev/--test PATH    your own corpus (default: NLTK's WSJ sample)
   --model NAME, --elmo DIR, --diora FILE, --diora-cb FILE
   --out DIR, --cache-dir DIR, --device NAME, --max-memory SIZE, --seed N, --offline
@@ -37,6 +38,7 @@ flags=()
 for argument in "$@"; do
   case $argument in
     -h | --help) usage && exit 0 ;;
+    --suite) mode=suite && continue ;;
     --setup) mode=setup && continue ;;
     # Beside other data flags, --test names the test split.
     --test) [ -n "$has_data" ] || { mode=test && continue; } ;;
@@ -128,9 +130,10 @@ case $mode in
     [ -z "$offline" ] || export HF_HUB_OFFLINE=1
     exec "$python" -m pytest ${flags[@]+"${flags[@]}"}
     ;;
-  compare)
+  compare | suite)
+    [ $mode = compare ] || out=$out/suite
     # Paths in flags are relative to the caller's folder; the default output lies in the checkout.
     [ "$(pwd -P)" = "$root" ] || flags=(--out "$root/$out" ${flags[@]+"${flags[@]}"})
-    exec "$python" -m probing.compare ${flags[@]+"${flags[@]}"} ${offline:+--offline}
+    exec "$python" -m "probing.$mode" ${flags[@]+"${flags[@]}"} ${offline:+--offline}
     ;;
 esac

@@ -43,7 +43,7 @@ class States:
 
 
 class Backbone(ABC):
-    """A subclass sets the attributes and implements `compute`. It keeps its weights in a cached `_model`.
+    """A subclass sets the attributes and implements `compute`.
 
     Args:
         store: keep states on disk, in half precision. Otherwise only the latest are kept, in memory, exactly.
@@ -116,16 +116,13 @@ class Backbone(ABC):
             self._latest = text, fresh
         return self._latest[1]
 
-    def forget(self) -> None:
-        """Delete this model's states from the cache, and free its memory. It can still be used."""
-        self._latest = None
-        vars(self).pop("_model", None)
-        folder = self._path("any").parent
-        for path in [*folder.glob("*.safetensors"), *folder.glob("*.lock")]:
-            with suppress(OSError):  # A read-only cache, or a file that another run has open.
-                path.unlink()
-        with suppress(OSError):
-            folder.rmdir()
+    def forget(self, sentences: Sentences) -> None:
+        """Delete these sentences' states from the cache."""
+        self._latest, path = None, self._path(_text_key(sentences))
+        with suppress(OSError):  # A file that another run has open, or a folder that holds more.
+            path.unlink()
+            path.with_suffix(".lock").unlink()
+            path.parent.rmdir()
 
     def _missing(self, kept: Iterable[str], *asked: int) -> list[int]:
         """The layers that are expected or `asked`, and whose names are not among `kept`."""

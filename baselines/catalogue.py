@@ -10,13 +10,14 @@ from fractions import Fraction
 from itertools import product
 
 from baselines.errors import UserError, unknown_name
-from baselines.pooling import EXTRA_POOLS
+from baselines.pooling import ATTENTION, EXTRA_POOLS
 
 DEFAULT_TRANSFORMER = "google-bert/bert-base-uncased"
 DEFAULT_DEPTH = 12
 PAPER_ELMO = "2x4096_512_2048cnn_2xhighway"
 AXES = ("subwords", "pool", "layer")
 SUBWORDS = ("mean", "pieces")
+MIX = "mix"
 
 Wanted = Mapping[str, Iterable[str | int] | None]
 
@@ -41,8 +42,8 @@ class Variant:
 
     @property
     def layers(self) -> tuple[int, ...]:
-        """The layers that it pools; layer 0 for context-free vectors."""
-        first, _, last = {"all": "0..2", "": "0"}.get(self.layer, self.layer).partition("..")
+        """The layers that it pools; layer 0 stands for context-free vectors, and for the mix."""
+        first, _, last = {"all": "0..2", "": "0", MIX: "0"}.get(self.layer, self.layer).partition("..")
         return tuple(range(int(first), int(last or first) + 1))
 
 
@@ -75,7 +76,7 @@ class Grid:
         text = re.sub(r"(?<=\d)[-–](?=\d)", "..", str(typed).lower().replace(" ", ""))
         meant = [text]
         if axis == "pool" and text in ("extra", "all"):
-            meant = [*EXTRA_POOLS, *(self.swept.get(axis, ()) if text == "all" else ())]
+            meant = [*EXTRA_POOLS, ATTENTION, *(self.swept.get(axis, ()) if text == "all" else ())]
         elif axis == "layer" and re.fullmatch(r"last|[0-9]{1,3}(\.[0-9]+)?%", text):
             share = Fraction(text.replace("last", "100").removesuffix("%")) / 100
             meant = [str(math.ceil(share * self.depth))]

@@ -25,6 +25,9 @@ class Storage(Protocol):
     def fill(self, sentences: Sentences) -> None:
         """Do the work for these sentences."""
 
+    def forget(self, sentences: Sentences) -> None:
+        """Delete that work."""
+
 
 class PhraseEncoder(ABC):
     """Turns spans of words into vectors. A subclass needs `dim` and `encode`; the rest is optional.

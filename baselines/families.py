@@ -7,10 +7,10 @@ from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
-from baselines.catalogue import DEFAULT_DEPTH, DEFAULT_TRANSFORMER, PAPER_ELMO, SUBWORDS, Grid, Variant
+from baselines.catalogue import DEFAULT_DEPTH, DEFAULT_TRANSFORMER, MIX, PAPER_ELMO, SUBWORDS, Grid, Variant
 from baselines.encoder import PhraseEncoder
 from baselines.errors import unknown_name
-from baselines.pooling import EXTRA_POOLS, POOLS, SENTENCE_POOLS
+from baselines.pooling import ATTENTION, EXTRA_POOLS, POOLS, SENTENCE_POOLS
 from baselines.resources import Resources
 
 if TYPE_CHECKING:
@@ -83,9 +83,12 @@ def pooled(backbone: Callable[[str, Resources], Backbone]) -> Builder:
     """The builder of a family whose variants pool the layers of `backbone(model, resources)`."""
 
     def build(variant: Variant, resources: Resources) -> PhraseEncoder:
+        from baselines.learned import LearnedEncoder
         from baselines.pooled import PooledEncoder
 
         shared = resources.shared((backbone, variant.model), lambda: backbone(variant.model, resources))
+        if variant.pool == ATTENTION or variant.layer == MIX:
+            return LearnedEncoder(shared, variant)
         return PooledEncoder(shared, variant.subwords, variant.pool, variant.layers)
 
     return build
@@ -132,7 +135,7 @@ def _transformer_grid(depth: int) -> Grid:
     thirds = [f"{low + 1}..{high}" for low, high in pairwise(cuts) if high - low > 1]
     return Grid(
         {"subwords": SUBWORDS, "pool": [*POOLS], "layer": [*map(str, range(1, depth + 1)), *thirds]},
-        extra={"pool": [*EXTRA_POOLS, *SENTENCE_POOLS], "layer": ["0"]},
+        extra={"pool": [*EXTRA_POOLS, ATTENTION, *SENTENCE_POOLS], "layer": ["0", MIX]},
         suite={
             "subwords": ["mean"],
             "pool": _SUITE_POOLS,
@@ -145,7 +148,7 @@ def _transformer_grid(depth: int) -> Grid:
 def _elmo_grid(depth: int) -> Grid:
     return Grid(
         {"pool": ["heuristic"], "layer": ["0", "1", "2", "all"]},
-        extra={"pool": [*_SUITE_POOLS, *EXTRA_POOLS]},
+        extra={"pool": [*_SUITE_POOLS, *EXTRA_POOLS, ATTENTION], "layer": [MIX]},
         suite={"pool": _SUITE_POOLS, "layer": ["0", "1", "2"]},
         depth=2,
     )
@@ -153,7 +156,9 @@ def _elmo_grid(depth: int) -> Grid:
 
 def _word_grid(depth: int) -> Grid:
     return Grid(
-        {"pool": ["heuristic", "avg", "max", "max+avg"]}, {"pool": [*EXTRA_POOLS]}, {"pool": _SUITE_POOLS}
+        {"pool": ["heuristic", "avg", "max", "max+avg"]},
+        {"pool": [*EXTRA_POOLS, ATTENTION]},
+        {"pool": _SUITE_POOLS},
     )
 
 

@@ -8,10 +8,9 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from baselines.backbone import Backbone
+from baselines.backbone import Backbone, States
 from baselines.encoder import PhraseEncoder, Sentences, Spans, check_spans
 from baselines.errors import Inapplicable
-from baselines.fingerprints import code_digest
 from baselines.pooling import ALL_POOLS, ENDS, Part, Pieces, range_means
 from baselines.runtime.files import digest
 
@@ -26,13 +25,10 @@ class PooledEncoder(PhraseEncoder):
     cheap = True
 
     def __init__(self, backbone: Backbone, subwords: str, pool: str, layers: Sequence[int]) -> None:
-        if ENDS in ALL_POOLS[pool] and not backbone.has_ends:
-            raise Inapplicable("the model has no [CLS] and [SEP] tokens")
+        parts = checked_parts(backbone, pool)
         backbone.expect(layers)
         self._backbone = backbone
-        self._blocks = [
-            _Block(backbone, subwords, part, layer) for layer in layers for part in ALL_POOLS[pool]
-        ]
+        self._blocks = [_Block(backbone, subwords, part, layer) for layer in layers for part in parts]
         self.dim = sum(block.dim for block in self._blocks)
         self.fingerprint = digest([block.fingerprint for block in self._blocks])
         self.about = backbone.about
@@ -55,25 +51,37 @@ class _Block(PhraseEncoder):
     def __init__(self, backbone: Backbone, subwords: str, part: Part, layer: int) -> None:
         self._backbone, self._subwords, self._part, self._layer = backbone, subwords, part, layer
         self.dim = part.dim(backbone.width)
-        self.fingerprint = digest(backbone.fingerprint, subwords, part.key or code_digest(part.pool), layer)
+        self.fingerprint = digest(backbone.fingerprint, subwords, part.fingerprint, layer)
 
     def encode(self, sentences: Sentences, spans: Spans) -> Tensor:
         check_spans(sentences, spans)
-        device = self._backbone.device
-        located, offset = [], 0
-        for number, (words, own) in enumerate(zip(sentences, spans, strict=True)):
-            located += [(offset + start, offset + end, number) for start, end in own]
-            offset += len(words)
-        if not located:
-            return torch.empty(0, self.dim, device=device)
-        start, end, sentence = torch.tensor(located, device=device).unbind(1)
-
+        if not any(map(len, spans)):
+            return torch.empty(0, self.dim, device=self._backbone.device)
         states = self._backbone.states(sentences, self._layer)
-        rows, (first_row, end_row) = states.layers[self._layer], states.words.unbind(1)
-        if self._subwords == "mean":
-            vectors = range_means(rows, first_row, end_row)
-        else:
-            vectors, start, end = rows, first_row[start], end_row[end - 1]
-        ends = states.ends[sentence]
-        whole = partial(range_means, rows, ends[:, 0], ends[:, 1] + 1)
-        return self._part.pool(Pieces(vectors, start, end, lambda: rows[ends].flatten(1), whole))
+        return self._part.pool(
+            pieces_of(states.layers[self._layer], states, sentences, spans, self._subwords)
+        )
+
+
+def checked_parts(backbone: Backbone, pool: str) -> Sequence[Part]:
+    """The parts of a pooling, if the model can give them."""
+    if ENDS in ALL_POOLS[pool] and not backbone.has_ends:
+        raise Inapplicable("the model has no [CLS] and [SEP] tokens")
+    return ALL_POOLS[pool]
+
+
+def pieces_of(rows: Tensor, states: States, sentences: Sentences, spans: Spans, subwords: str) -> Pieces:
+    """The spans over `rows`, which are laid out as `states` says."""
+    located, offset = [], 0
+    for number, (words, own) in enumerate(zip(sentences, spans, strict=True)):
+        located += [(offset + start, offset + end, number) for start, end in own]
+        offset += len(words)
+    start, end, sentence = torch.tensor(located, device=rows.device).unbind(1)
+    first_row, end_row = states.words.unbind(1)
+    if subwords == "mean":
+        vectors = range_means(rows, first_row, end_row)
+    else:
+        vectors, start, end = rows, first_row[start], end_row[end - 1]
+    ends = states.ends[sentence]
+    whole = partial(range_means, rows, ends[:, 0], ends[:, 1] + 1)
+    return Pieces(vectors, start, end, lambda: rows[ends].flatten(1), whole)

@@ -10,6 +10,8 @@ from collections import ChainMap
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
+from baselines.fingerprints import code_digest
+
 if TYPE_CHECKING:
     from torch import Tensor
 
@@ -31,6 +33,16 @@ class Pieces(NamedTuple):
     sentence_mean: Callable[[], Tensor] | None = None
 
 
+def rows_of_ranges(start: Tensor, end: Tensor) -> tuple[Tensor, Tensor]:
+    """The numbers in all the ranges, end to end, and where each range's begin."""
+    import torch
+
+    lengths = end - start
+    offsets = lengths.cumsum(0) - lengths
+    shift = (start - offsets).repeat_interleave(lengths)
+    return torch.arange(len(shift), device=start.device) + shift, offsets
+
+
 def range_means(vectors: Tensor, start: Tensor, end: Tensor) -> Tensor:
     """The mean of `vectors[start[i]:end[i]]` for each i, as (ranges, width).
 
@@ -38,10 +50,7 @@ def range_means(vectors: Tensor, start: Tensor, end: Tensor) -> Tensor:
     """
     import torch
 
-    lengths = end - start
-    offsets = lengths.cumsum(0) - lengths
-    shift = (start - offsets).repeat_interleave(lengths)
-    rows = torch.arange(len(shift), device=vectors.device) + shift
+    rows, offsets = rows_of_ranges(start, end)
     return torch.nn.functional.embedding_bag(rows, vectors, offsets, mode="mean")
 
 
@@ -122,6 +131,11 @@ class Part(NamedTuple):
     widths: int | Callable[[int], int] = 1
     key: str = ""
 
+    @property
+    def fingerprint(self) -> str:
+        """What its results are stored under."""
+        return self.key or code_digest(self.pool)
+
     def dim(self, width: int) -> int:
         """The width of its vectors on a layer of that width."""
         return self.widths(width) if callable(self.widths) else self.widths * width
@@ -148,5 +162,7 @@ EXTRA_POOLS: dict[str, tuple[Part, ...]] = {
     "diff-sum": (Part(diff_sum, 2, "diff_sum"),),
     "coherent": (Part(coherent, lambda width: 2 * (width // 4) + 1, "coherent"),),
 }
+# It has weights of its own, and is in `baselines.learned`.
+ATTENTION = "attention"
 SENTENCE_POOLS: dict[str, tuple[Part, ...]] = {"sentence": (Part(sentence_mean, 1, "sentence_mean"),)}
 ALL_POOLS = ChainMap(POOLS, EXTRA_POOLS, SENTENCE_POOLS)

@@ -88,7 +88,7 @@ def evaluate(
         records = request.run(sweep)
     if out:
         write_all(Path(out))
-    for error in sweep.ledger.problems.values():
+    for error in sweep.ledger.tally.problems.values():
         if not isinstance(error, Unavailable):
             raise error
     frame = method_frame(records[0].row.method, records)

@@ -2,31 +2,35 @@
 
 Every variant is probed, and clustered on dev. Each family's best on dev and the controls then get the further
 probes and tasks, and are clustered on test and max10. A run that was stopped goes on where it was.
+
+Unless --pool is given, the extra poolings are tried too. Unless a DIORA is named, all shipped ones run.
 """
 
 from __future__ import annotations
 
 import argparse
-import random
-from dataclasses import replace
+from collections.abc import Sequence
 
 from probing.cli import sweep_flags
-from probing.cli.closing import report_problems, show, write_tables
 from probing.cli.data_flags import add_data_flags, dataset_from
+from probing.cli.execution import Work, run_here
 from probing.cli.launch import launch
 from probing.cli.runtime_flags import add_runtime_flags
-from probing.corpora.types import Dataset, Sentence
+from probing.records.schema import Record
+from probing.sweep.plans import Comparison
 from probing.sweep.rows import Rows
+from probing.sweep.sampling import QUICK_SENTENCES, sampled
+from probing.sweep.shards import Shard
+from probing.sweep.tally import Tally
 
-QUICK_SENTENCES = {"train": 160, "dev": 60, "test": 80}
-QUICK_WORDS = 40
+_QUICK_LAYERS = ["1", "50%", "last"]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--quick",
         action="store_true",
-        help=f"on {sum(QUICK_SENTENCES.values())} sentences, into results-quick: only a check",
+        help=f"only a check, into results-quick: {sum(QUICK_SENTENCES.values())} sentences and three layers",
     )
     sweep_flags.add_variant_flags(parser)
     add_data_flags(parser)
@@ -36,32 +40,28 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    if args.quick:
+        args.default_out += "-quick"
+        args.layer = args.layer or (None if args.encoder else _QUICK_LAYERS)
+    elif not args.diora and not args.diora_cb:
+        sweep_flags.name_every_checkpoint(args)
+    return run_here(args, prepare, summarise)
+
+
+def prepare(args: argparse.Namespace, shard: Shard | None, tally: Tally) -> Work:
+    """The one comparison that the flags describe."""
     registry = sweep_flags.registry_from(args)
     variants = sweep_flags.variants_from(args, registry)
-    dataset = _sampled(dataset_from(args)) if args.quick else dataset_from(args)
-    args.default_out += "-quick" * args.quick
-    sweep = sweep_flags.sweep_from(args, dataset, registry)
+    dataset = sampled(dataset_from(args)) if args.quick else dataset_from(args)
+    plan = Comparison(Rows(dataset.name), variants, extras=not args.pool)
+    return [(plan, sweep_flags.sweep_from(args, dataset, registry, tally))]
 
+
+def summarise(args: argparse.Namespace, records: Sequence[Record]) -> str:
+    """The answer, from all that the folder holds."""
     from probing.report import headline
-    from probing.sweep.plans import compare
 
-    compare(sweep, Rows(dataset.name), variants)
-    write_tables(sweep.store.out, [sweep.ledger])
-    show(headline(sweep.store.out))
-    return report_problems([sweep.ledger])
-
-
-def _sampled(dataset: Dataset) -> Dataset:
-    def sample(split: str) -> tuple[Sentence, ...]:
-        whole = getattr(dataset, split)
-        short = [sentence for sentence in whole if len(sentence.words) <= QUICK_WORDS] or whole
-        return tuple(random.Random(0).sample(short, min(len(short), QUICK_SENTENCES[split])))
-
-    how = f"{dataset.split_method}; then a random sample of each split's short sentences"
-    name = f"{dataset.name}-quick"
-    return replace(
-        dataset, name=name, train=sample("train"), dev=sample("dev"), test=sample("test"), split_method=how
-    )
+    return headline(sweep_flags.out_from(args))
 
 
 if __name__ == "__main__":

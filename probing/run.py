@@ -10,13 +10,12 @@ examples:
 from __future__ import annotations
 
 import argparse
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
 
 from baselines.errors import UserError
 from probing.cli import sweep_flags
 from probing.cli.data_flags import add_data_flags, dataset_from
-from probing.cli.execution import add_execution_flags, execute
+from probing.cli.execution import Work, add_execution_flags, execute
 from probing.cli.launch import launch
 from probing.cli.runtime_flags import add_runtime_flags
 from probing.cli.sweep_flags import whole_number
@@ -24,10 +23,9 @@ from probing.methods.table import METHODS, PROBES, SCALINGS, SETTINGS, TREES
 from probing.records.schema import PAPER_CLUSTERS, Record
 from probing.sweep.request import Request, tasks_for
 from probing.sweep.rows import Rows
+from probing.sweep.shards import Shard
+from probing.sweep.tally import Tally
 from probing.tasks import TASKS, task_named
-
-if TYPE_CHECKING:
-    from probing.sweep.runner import Sweep
 
 _FLAGS_OF = {
     "probe": ("probe", "seeds"),
@@ -80,7 +78,7 @@ def run(args: argparse.Namespace) -> int:
     return execute(args, sweep_flags.variants_from(args, sweep_flags.registry_from(args)), prepare, summarise)
 
 
-def prepare(args: argparse.Namespace) -> Iterator[tuple[Request, Sweep]]:
+def prepare(args: argparse.Namespace, shard: Shard | None, tally: Tally) -> Work:
     """The one request that the flags describe."""
     registry, dataset = sweep_flags.registry_from(args), dataset_from(args)
     request = Request(
@@ -98,8 +96,9 @@ def prepare(args: argparse.Namespace) -> Iterator[tuple[Request, Sweep]]:
         splits=_splits(args),
         trees=args.trees or TREES,
         grid=args.grid_on_test,
+        shard=shard,
     )
-    yield request, sweep_flags.sweep_from(args, dataset, registry)
+    return [(request, sweep_flags.sweep_from(args, dataset, registry, tally))]
 
 
 def summarise(args: argparse.Namespace, records: Sequence[Record]) -> str:

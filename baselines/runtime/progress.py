@@ -1,13 +1,47 @@
-"""Progress bars, shown on a terminal only."""
+"""Progress: bars on a terminal, and elsewhere a log line about once a minute."""
 
 from __future__ import annotations
 
+import io
+import logging
+import sys
+import time
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, ClassVar
+from weakref import WeakSet
 
 from tqdm import tqdm
+
+_SECONDS_BETWEEN_LINES = 60
+
+log = logging.getLogger(__name__)
 
 
 def progress(items: Iterable[Any] | None = None, *, label: str, **options: Any) -> tqdm:
     """A bar with the time left, on standard error. It appears once the work has taken a second."""
-    return tqdm(items, desc=label, disable=None, leave=False, delay=1, dynamic_ncols=True, **options)
+    if sys.stderr.isatty():
+        return tqdm(items, desc=label, leave=False, delay=1, dynamic_ncols=True, **options)
+    bar = _Logged(items, desc=label, leave=False, file=io.StringIO(), **options)
+    if not _Logged.running():
+        _Logged.last_line = time.monotonic()
+    _Logged.bars.add(bar)
+    return bar
+
+
+class _Logged(tqdm):
+    """Whichever bar moves writes the line, which names all that are running, the outermost first."""
+
+    bars: ClassVar[WeakSet[_Logged]] = WeakSet()
+    last_line = 0.0
+
+    @classmethod
+    def running(cls) -> list[_Logged]:
+        return sorted((bar for bar in cls.bars if not bar.disable), key=lambda bar: bar.start_t)
+
+    def display(self, msg: str | None = None, pos: int | None = None) -> None:
+        if (bars := self.running()) and time.monotonic() - _Logged.last_line >= _SECONDS_BETWEEN_LINES:
+            _Logged.last_line = time.monotonic()
+            parts = (
+                f"{bar.desc} {bar.n / bar.total:.0%}" if bar.total else f"{bar.desc} {bar.n}" for bar in bars
+            )
+            log.info("[%s] %s", self.format_interval(bars[0].format_dict["elapsed"]), "; ".join(parts))

@@ -5,27 +5,29 @@ from __future__ import annotations
 import logging
 import sys
 from collections import defaultdict
-from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from statistics import median
 
 from baselines.errors import Unavailable, UserError
 from probing.cli.launch import discard
-
-if TYPE_CHECKING:
-    from probing.sweep.ledger import Ledger
+from probing.sweep.tally import Tally
 
 log = logging.getLogger(__name__)
 
 
-def write_tables(out: Path, ledgers: Sequence[Ledger]) -> None:
+def write_tables(out: Path, tally: Tally) -> None:
     """Rebuild the output folder's views, and say what the run did and which stored rows are outdated."""
     from probing.methods.table import is_outdated
     from probing.records.store import Store
     from probing.report import write_all
 
     write_all(out)
-    log.info("%s. Tables and report.html: %s", work_done(ledgers), out)
+    log.info("%s. Tables and report.html: %s", work_done(tally), out)
+    if gaps := sorted(map(abs, tally.differences.values())):
+        log.info(
+            "Against the published scores of %s, the median difference is %.2f points and the largest %.2f",
+            *(_rows(len(gaps)), median(gaps), gaps[-1]),
+        )
     if outdated := [record.row.encoder for record in Store(out).records() if is_outdated(record)]:
         log.warning(
             "%s outdated (%s): from an older version of an algorithm, and marked so in the tables. "
@@ -43,25 +45,23 @@ def show(text: str) -> None:
         discard(sys.stdout)
 
 
-def work_done(ledgers: Sequence[Ledger]) -> str:
+def work_done(tally: Tally) -> str:
     """`1 row computed, 2 already stored`."""
-    computed, reused = sum(one.computed for one in ledgers), sum(one.reused for one in ledgers)
-    return f"{_rows(computed)} computed, {reused} already stored"
+    return f"{_rows(tally.computed)} computed, {tally.reused} already stored"
 
 
-def report_problems(ledgers: Sequence[Ledger]) -> int:
+def report_problems(tally: Tally) -> int:
     """Name each cause of a `not run` row once.
 
     Returns:
         0 if the only causes are things that are unavailable, 2 if a row failed on invalid input, else 1.
     """
-    problems = {row: error for ledger in ledgers for row, error in ledger.problems.items()}
     by_cause = defaultdict(list)
-    for row, error in problems.items():
+    for row, error in tally.problems.items():
         by_cause["not run" if isinstance(error, Unavailable) else "failed", str(error)].append(row.encoder)
     for (verb, cause), names in by_cause.items():
         log.warning("%s %s (%s): %s", _rows(len(names)), verb, ", ".join(dict.fromkeys(names)), cause)
-    failures = [error for error in problems.values() if not isinstance(error, Unavailable)]
+    failures = [error for error in tally.problems.values() if not isinstance(error, Unavailable)]
     if all(isinstance(error, UserError) for error in failures):
         return 2 if failures else 0
     log.warning("Run it again with --debug to see the traceback")

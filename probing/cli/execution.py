@@ -1,10 +1,10 @@
-"""Carries out a command's requests: here, as one shard, or as Slurm jobs."""
+"""Carries out a command's plans: as a dry run, here, as one shard, or as Slurm jobs."""
 
 from __future__ import annotations
 
 import argparse
 import logging
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -16,16 +16,19 @@ from probing.cli.executor_flags import add_executor_flags, slurm_from
 from probing.cli.slurm import Stage
 from probing.cli.sweep_flags import out_from, whole_number
 from probing.records.schema import Record
-from probing.sweep.request import Request
-from probing.sweep.shards import Shard, bundles
+from probing.sweep.request import Plan
+from probing.sweep.shards import Bundler, Shard, bundles
+from probing.sweep.tally import Tally
 
 if TYPE_CHECKING:
     from probing.sweep.runner import Sweep
 
-# From the flags to each request and its sweep. It reads the data, so under Slurm only the jobs call it.
-Prepare = Callable[[argparse.Namespace], Iterable[tuple[Request, "Sweep"]]]
+Work = list[tuple[Plan, "Sweep"]]
+# From the flags to each plan and its sweep. It reads the data, so under Slurm only the jobs call it.
+Prepare = Callable[[argparse.Namespace, Shard | None, Tally], Work]
 Summarise = Callable[[argparse.Namespace, Sequence[Record]], str]
 _SHARDS = 6
+_LONG_SECONDS = 120
 
 log = logging.getLogger(__name__)
 
@@ -40,25 +43,33 @@ def add_execution_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(
-    args: argparse.Namespace, variants: Sequence[Variant], prepare: Prepare, summarise: Summarise
+    args: argparse.Namespace,
+    variants: Sequence[Variant],
+    prepare: Prepare,
+    summarise: Summarise,
+    bundled: Bundler = bundles,
 ) -> int:
-    """Do what the flags of `add_execution_flags` ask, and give the exit status."""
+    """Do what the flags of `add_execution_flags` ask, and give the exit status.
+
+    Args:
+        bundled: joins the variants that stay together in a shard.
+    """
     shard = Shard.parse(args.shard) if args.shard else None
     slurm = slurm_from(args, "shards")
     if slurm and shard:
         raise UserError("--executor slurm runs every shard; say how many with --shards N, not --shard")
     if args.list:
         several = len({(v.encoder, v.model) for v in variants}) > len({v.encoder for v in variants})
-        for variant in shard.of(variants) if shard else variants:
+        for variant in shard.of(variants, bundled) if shard else variants:
             print(variant if several else replace(variant, model=""))
         return 0
-    if not slurm:
-        return _evaluate(args, prepare(args), summarise, shard)
+    if not slurm or args.dry_run:
+        return run_here(args, prepare, summarise, shard)
 
     from probing.report import check_folder
 
-    check_folder(out_from(args))
-    parts = min(args.shards or _SHARDS, len(bundles(variants)))
+    check_folder(out_from(args), ())
+    parts = min(args.shards or _SHARDS, len(bundled(variants)))
     if args.max_memory is None:
         args.max_memory = slurm.memory * 3 // 4
     stages = [
@@ -69,28 +80,49 @@ def execute(
     return slurm.run(stages, out_from(args) / "jobs")
 
 
-def _evaluate(
-    args: argparse.Namespace,
-    work: Iterable[tuple[Request, Sweep]],
-    summarise: Summarise,
-    shard: Shard | None = None,
+def run_here(
+    args: argparse.Namespace, prepare: Prepare, summarise: Summarise, shard: Shard | None = None
 ) -> int:
-    records, ledgers = [], []
-    for request, sweep in work:
-        records += request.run(sweep, shard)
-        ledgers.append(sweep.ledger)
-    write_tables(out_from(args), ledgers)
+    """Say what a long run will take, do it unless it is a dry run, and give the exit status."""
+    from probing.sweep.forecast import Forecast, Rehearsal
+
+    work, forecast, kept = prepare(args, shard, tally := Tally()), Forecast(), 0
+    for plan, sweep in work:
+        plan.run(Rehearsal(sweep, forecast, kept))
+        kept = kept if sweep.transient else forecast.disk
+    if args.dry_run:
+        show(str(forecast))
+        return 0
+    if forecast.tally.published:
+        log.info(
+            "%d of these rows came with %s, and are computed again. To rebuild the tables from the stored "
+            "rows without computing, use `phrase-probe tables`.",
+            len(forecast.tally.published),
+            out_from(args),
+        )
+    if forecast.seconds > _LONG_SECONDS:
+        log.info("%s", forecast)
+    records = _do(work)
+    write_tables(out_from(args), tally)
     show(summarise(args, records))
-    return report_problems(ledgers)
+    return report_problems(tally)
+
+
+def _do(work: Work) -> list[Record]:
+    """Empty `work`, so that each model is freed once its plans are done."""
+    records = []
+    while work:
+        plan, sweep = work.pop(0)
+        with sweep.cleaned_up():
+            records += plan.run(sweep)
+    return records
 
 
 def _encode_job(args: argparse.Namespace, prepare: Prepare) -> None:
-    from probing.sweep.plans import check_runnable
-
-    for request, sweep in prepare(args):
-        check_runnable(sweep, rows := request.first_rows())
+    for plan, sweep in prepare(args, None, Tally()):
+        rows = plan.first_rows(sweep)
         sweep.ledger.announce([row for row in rows if sweep.store.get(row) is None])
-        for name in dict.fromkeys(variant.encoder for variant in request.variants):
+        for name in dict.fromkeys(row.encoder for row in rows if not sweep.transient):
             try:
                 sweep.encode([row for row in rows if row.encoder == name])
             except (UserError, RuntimeError) as error:
@@ -100,20 +132,18 @@ def _encode_job(args: argparse.Namespace, prepare: Prepare) -> None:
 
 def _shard_job(args: argparse.Namespace, prepare: Prepare, shard: Shard) -> None:
     """A variant that fails is a row of the results and no failure of the job: the last job reports it."""
-    ledgers = []
-    for request, sweep in prepare(args):
-        request.run(sweep, shard)
-        ledgers.append(sweep.ledger)
-    log.info("%s", work_done(ledgers))
-    report_problems(ledgers)
+    _do(prepare(args, shard, tally := Tally()))
+    log.info("%s", work_done(tally))
+    report_problems(tally)
 
 
 def _tables_job(args: argparse.Namespace, prepare: Prepare, summarise: Summarise) -> int:
     args.force = False
-    work = list(prepare(args))
-    missing = sum(sweep.ledger.stored(row) is None for request, sweep in work for row in request.first_rows())
-    if not missing:
-        return _evaluate(args, work, summarise)
-    write_tables(out_from(args), [])
-    log.warning("%d rows are missing. Run the same command again to fill them", missing)
-    return 1
+    work = prepare(args, None, tally := Tally())
+    if missing := sum(
+        sweep.ledger.stored(row) is None for plan, sweep in work for row in plan.first_rows(sweep)
+    ):
+        write_tables(out_from(args), tally)
+        log.warning("%d rows are missing. Run the same command again to fill them", missing)
+        return 1
+    return run_here(args, prepare, summarise)

@@ -12,6 +12,7 @@ from probing.cli.launch import launch
 
 COMMANDS = {
     "compare": "run the whole comparison and write every table",
+    "suite": "run the six-task benchmark and write the leaderboard",
     "run": "evaluate chosen variants",
     "tables": "rebuild the tables and the report from stored records",
     "data": "show how a corpus was read",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,6 +14,7 @@ from diora_model.shipped import CHECKPOINTS, DEFAULT
 from probing.cli.runtime_flags import runtime_from
 from probing.encoders.families import ALL, FAMILIES, controls
 from probing.encoders.registry import Registry
+from probing.sweep.tally import Tally
 
 if TYPE_CHECKING:
     from probing.corpora.types import Dataset
@@ -49,7 +50,7 @@ def add_variant_flags(parser: argparse.ArgumentParser) -> None:
             f"{', '.join(ALL)}, or all (the default); {', '.join(controls())}; or package.module:Class",
         ),
         ("subwords", ", ".join(SUBWORDS)),
-        ("pool", f"{', '.join(POOLS)}. Only if named: {', '.join(EXTRA_POOLS)}; extra; all"),
+        ("pool", f"{', '.join(POOLS)}. Only if named: {', '.join(EXTRA_POOLS)}, attention; extra; all"),
         ("layer", "BERT: 1 to 12, 1..4, 5..8, 9..12. ELMo: 0, 1, 2, all. Only if named: 0, last, 50%%, mix"),
     ):
         group.add_argument(f"--{flag}", nargs="+", action="extend", metavar=flag.upper(), help=text)
@@ -73,6 +74,9 @@ def add_output_flags(parser: argparse.ArgumentParser, out: str = "results") -> N
     group = parser.add_argument_group("output")
     group.add_argument("--out", type=Path, metavar="DIR", help=f"(default: {out})")
     parser.set_defaults(default_out=out)
+    group.add_argument(
+        "--dry-run", action="store_true", help="print the rows, time, memory and disk to expect"
+    )
     group.add_argument("--force", action="store_true", help="compute stored rows again")
     group.add_argument(
         "--max-memory",
@@ -89,15 +93,20 @@ def registry_from(args: argparse.Namespace) -> Registry:
 
 
 def variants_from(args: argparse.Namespace, registry: Registry, suite: bool = False) -> list[Variant]:
-    """The variants that the variant flags select. `a,b` is read as `a b`."""
+    """The variants that the variant flags select."""
+    wanted = {axis: listed(given) if (given := getattr(args, axis)) else None for axis in AXES}
+    return registry.select(listed(args.encoder or ["all"]), suite, **wanted)
 
-    def values(flag: str) -> list[str] | None:
-        given = getattr(args, flag)
-        return given and (
-            [part.strip() for value in given for part in value.split(",") if part.strip()] or given
-        )
 
-    return registry.select(values("encoder") or ["all"], suite, **{axis: values(axis) for axis in AXES})
+def listed(given: Sequence[str]) -> list[str]:
+    """A flag's values, with `a,b` read as `a b`."""
+    return [part.strip() for value in given for part in value.split(",") if part.strip()] or list(given)
+
+
+def name_every_checkpoint(args: argparse.Namespace) -> None:
+    """Put all the shipped DIORA checkpoints behind their families."""
+    args.diora = [name for name, checkpoint in CHECKPOINTS.items() if checkpoint.plain]
+    args.diora_cb = [name for name, checkpoint in CHECKPOINTS.items() if checkpoint.coded]
 
 
 def out_from(args: argparse.Namespace) -> Path:
@@ -105,7 +114,9 @@ def out_from(args: argparse.Namespace) -> Path:
     return Path(args.out or args.default_out).expanduser()
 
 
-def sweep_from(args: argparse.Namespace, dataset: Dataset, registry: Registry) -> Sweep:
+def sweep_from(
+    args: argparse.Namespace, dataset: Dataset, registry: Registry, tally: Tally, transient: bool = False
+) -> Sweep:
     """A sweep that stores into `--out`, which is made now so that a bad path fails before any work."""
     from probing.records.store import Store
     from probing.report import check_folder
@@ -113,6 +124,9 @@ def sweep_from(args: argparse.Namespace, dataset: Dataset, registry: Registry) -
 
     out = out_from(args)
     check_folder(out, [dataset.name])
-    sweep = Sweep(dataset, registry, Store(out), args.max_memory, args.force, args.command_line)
-    out.mkdir(parents=True, exist_ok=True)
+    sweep = Sweep(
+        dataset, registry, Store(out), args.max_memory, args.force, args.command_line, tally, transient
+    )
+    if not args.dry_run:
+        out.mkdir(parents=True, exist_ok=True)
     return sweep

@@ -27,6 +27,9 @@ class Registry:
             their rows are to call them. A flag that is left out has its default model.
         own: encoder objects, under the names that their rows are to have.
         store: keep hidden states in the cache.
+
+    Attributes:
+        unavailable: the families, each as a variant without axes, that `select` leaves out.
     """
 
     def __init__(
@@ -49,6 +52,7 @@ class Registry:
                 self._sources[weights.flag] = {model_label(weights, name): name for name in given}
         elmo = next(iter(self._sources.get("elmo", {}).values()), None)
         self._resources = Resources(runtime, seed, store, elmo)
+        self.unavailable: set[Variant] = set()
         self._built: dict[Variant, PhraseEncoder] = {}
 
     def models(self, encoder: str) -> list[str]:
@@ -73,8 +77,9 @@ class Registry:
             suite: sweep the suite's grid on the axes that are left out.
         """
         named = [self.name(encoder) for encoder in encoders]
-        names = dict.fromkeys(name for one in named for name in (ALL if one == "all" else [one]))
-        grids = {(name, model): self.grid(name, model) for name in names for model in self.models(name)}
+        names = self.names(encoders)
+        families = [(name, model) for name in names for model in self.models(name)]
+        grids = {(n, m): self.grid(n, m) for n, m in families if Variant(n, model=m) not in self.unavailable}
         check_values(list(grids.values()), wanted, ", ".join(names))
         usual = {
             (axis, value) for grid in grids.values() for axis in grid.swept for value in grid.swept[axis]
@@ -112,6 +117,11 @@ class Registry:
         if variant not in self._built:
             self._built[variant] = self._build(variant, sample)
         return self._built[variant]
+
+    def names(self, encoders: Sequence[str]) -> list[str]:
+        """The distinct encoders that these mean."""
+        named = map(self.name, encoders)
+        return list(dict.fromkeys(name for one in named for name in (ALL if one == "all" else [one])))
 
     def name(self, typed: str) -> str:
         """The name of the encoder that `typed` means."""

@@ -32,6 +32,9 @@ class CosineExperiment:
     def block_bytes(self, block: PhraseEncoder) -> int:
         return 24 * max(map(len, self._spans))
 
+    def operations(self, group: Group) -> float:
+        return 3000.0 * sum(map(len, self._spans)) * sum(block.dim for block in group.blocks)
+
     def bound(self, name: str) -> Outcome:
         raise Inapplicable(f"cosines have no {name}")
 

@@ -60,6 +60,9 @@ class Experiment(Protocol):
     def block_bytes(self, block: PhraseEncoder) -> int:
         """The memory that it holds for a block while it evaluates a group."""
 
+    def operations(self, group: Group) -> float:
+        """The time that a group takes, as the operations that the device could do in it at full speed."""
+
     def bound(self, name: str) -> Outcome:
         """The outcome of one of its method's bounds."""
 

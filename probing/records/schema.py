@@ -129,7 +129,8 @@ class Provenance(TypedDict, total=False):
     seed: int
     device: str
     precision: str
-    parameters: int  # of the encoder's model; in the suite only, as is the next
+    parameters: int  # of the encoder's model; in the suite only, as are the next two
+    depth: int
     words_per_second: float
 
 

@@ -5,16 +5,17 @@ from __future__ import annotations
 import logging
 import shutil
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 from humanize import naturalsize
 
-from baselines.encoder import PhraseEncoder
+from baselines.encoder import PhraseEncoder, Sentences
 from baselines.errors import UserError
 from baselines.runtime.devices import free_memory
-from probing.vectors.source import VectorSource, storages
+from probing.vectors.source import VectorSource
 from probing.vectors.spans import SpanSet
 
 GB = 10**9
@@ -23,6 +24,14 @@ DEFAULT_MEMORY = 7 * GB
 OVERHEAD = 2_500_000_000
 
 log = logging.getLogger(__name__)
+
+
+class Need(NamedTuple):
+    """The bytes that the cache gains when an encoder reads a text."""
+
+    size: int
+    encoder: PhraseEncoder
+    sentences: Sentences
 
 
 def vector_memory(source: VectorSource, max_memory: int | None) -> int:
@@ -41,20 +50,21 @@ def vector_memory(source: VectorSource, max_memory: int | None) -> int:
     return int(0.6 * free_memory(source.device))
 
 
-def cache_growth(
-    source: VectorSource, work: Iterable[tuple[Sequence[PhraseEncoder], Sequence[SpanSet]]]
-) -> int:
-    """About how many bytes the cache gains when each list of encoders has encoded its span sets."""
-    needed: dict[tuple[object, str], int] = {}
-    for encoders, span_sets in work:
-        blocks = {block.fingerprint: block for encoder in encoders for block in encoder.blocks()}
-        for chunk in (chunk for spans in span_sets for chunk in spans.chunks):
-            for storage in storages(encoders):
-                if (id(storage), chunk.text_key) not in needed:
-                    needed[id(storage), chunk.text_key] = storage.disk_needed(chunk.sentences)
-            for fingerprint, block in blocks.items():
-                needed[fingerprint, chunk.text_key] = source.disk_needed(block, chunk)
-    return sum(needed.values())
+def cache_needs(
+    source: VectorSource, encoders: Sequence[PhraseEncoder], span_sets: Sequence[SpanSet]
+) -> dict[tuple[object, str], Need]:
+    """What the cache would gain from encoding these span sets, under a key for each model and text."""
+    by_storage = {id(storage): (storage, encoder) for encoder in encoders if (storage := encoder.storage())}
+    blocks = {block.fingerprint: block for encoder in encoders for block in encoder.blocks()}
+    needs: dict[tuple[object, str], Need] = {}
+    for chunk in (chunk for spans in span_sets for chunk in spans.chunks):
+        for key, (storage, encoder) in by_storage.items():
+            needs[key, chunk.text_key] = Need(storage.disk_needed(chunk.sentences), encoder, chunk.sentences)
+        for fingerprint, block in blocks.items():
+            needs[fingerprint, chunk.text_key] = Need(
+                source.disk_needed(block, chunk), block, chunk.sentences
+            )
+    return needs
 
 
 def check_disk(cache: Path, kept: int, scratch: int) -> None:
@@ -77,5 +87,3 @@ def check_disk(cache: Path, kept: int, scratch: int) -> None:
             f"this run needs {need} in {cache}, where {naturalsize(free)} of disk is free. "
             "Make room (phrase-probe cache clear), or choose another disk with --cache-dir"
         )
-    if kept + scratch > GB:
-        log.info("This needs %s in %s.", need, cache)

@@ -20,7 +20,7 @@ from baselines.runtime.progress import progress
 from probing.corpora.types import Dataset
 from probing.encoders.registry import Registry
 from probing.report.csv_files import csv_text
-from probing.sweep.budget import cache_growth, check_disk
+from probing.sweep.budget import cache_needs, check_disk
 from probing.sweep.provenance import run_provenance, stamped
 from probing.sweep.rows import variant_fields
 from probing.tasks import Examples, task_named
@@ -54,7 +54,7 @@ def export(
     out.mkdir(parents=True, exist_ok=True)
     if (size := 4 * shape[0] * shape[1]) > (free := shutil.disk_usage(out).free):
         raise UserError(f"the vectors take {naturalsize(size)}, and {out} has {naturalsize(free)} free")
-    check_disk(source.cache, cache_growth(source, [([encoder], span_sets)]), 0)
+    check_disk(source.cache, sum(need.size for need in cache_needs(source, [encoder], span_sets).values()), 0)
     shared = run_provenance(dataset, runtime, source.device.type, registry.seed, command)
     about = {"dataset": dataset.name, "task": task, **variant_fields(variant)}
 

@@ -7,14 +7,17 @@ from functools import cached_property
 
 from baselines.catalogue import Variant
 from baselines.encoder import PhraseEncoder
-from baselines.errors import Unavailable, UserError
+from baselines.errors import Inapplicable, Unavailable, UserError
+from baselines.learned import PROBES_ONLY, LearnedEncoder
 from baselines.runtime.files import digest
 from probing.encoders.families import PARSER
 from probing.encoders.registry import Registry
 from probing.methods.experiment import Context, Outcome
+from probing.methods.probes.pooling import TrainedPooling
 from probing.methods.table import METHODS, current_versions
-from probing.records.formats import hashed_fields
+from probing.records.formats import TASKS_OF_FORMAT_1, hashed_fields
 from probing.records.schema import BOUNDS, NOT_RUN, OK, Provenance, Record, Row
+from probing.sweep.cost import measure
 from probing.sweep.provenance import run_provenance, stamped
 from probing.sweep.rows import projection_width, variant_of
 from probing.tasks import Task, task_named
@@ -35,13 +38,18 @@ class Job:
 
 
 class Jobs:
-    """Makes the jobs of one run, and their records."""
+    """Makes the jobs of one run, and their records.
+
+    Attributes:
+        measures_cost: whether the next result is to record its model's size and speed.
+    """
 
     def __init__(self, context: Context, registry: Registry, command: str) -> None:
         self._context, self._registry = context, registry
         device = context.source.device.type
         self._shared = run_provenance(context.dataset, registry.runtime, device, registry.seed, command)
-        self._encoders: dict[tuple[Variant, int | None, str], PhraseEncoder] = {}
+        self._derived: dict[tuple[object, ...], PhraseEncoder] = {}
+        self.measures_cost = False
 
     def of(self, row: Row) -> Job:
         """The row's job. It raises what loading its encoder or parser raises."""
@@ -54,11 +62,11 @@ class Jobs:
                 if hasattr(own, "trees")
                 else self._load(Variant(PARSER, model=self._registry.models(PARSER)[0]))
             )
-        version, revision = METHODS[row.method].version, _task(row).revision
+        version, revision, dataset = METHODS[row.method].version, _task(row).revision, self._context.dataset
         key = digest(
             version if revision == 1 else [version, revision],
             hashed_fields(row),
-            self._context.dataset.fingerprint,
+            dataset.fingerprint if row.task in TASKS_OF_FORMAT_1 else dataset.fingerprint_with_pairs,
             [model and model.fingerprint for model in (encoder, parser)],
             self._registry.seed,
             self._registry.runtime.precision,
@@ -67,13 +75,12 @@ class Jobs:
 
     def encoder(self, row: Row) -> PhraseEncoder:
         """The encoder that a row names, projected if it says so and is wider, and then scaled."""
-        variant, width, source = variant_of(row), projection_width(row), self._context.source
-        if (key := (variant, width, row.scaling)) not in self._encoders:
-            encoder = self._load(variant)
+        encoder, width, source = self._trained(row), projection_width(row), self._context.source
+        if (key := (id(encoder), width, row.scaling)) not in self._derived:
             if width is not None and encoder.dim > width:
                 encoder = Projected(encoder, width, self._train, source)
-            self._encoders[key] = encoder if row.scaling == "none" else Scaled(encoder, self._train, source)
-        return self._encoders[key]
+            self._derived[key] = encoder if row.scaling == "none" else Scaled(encoder, self._train, source)
+        return self._derived[key]
 
     def finished(self, job: Job, outcome: Outcome) -> Record:
         """The record of a result."""
@@ -86,7 +93,7 @@ class Jobs:
             job.encoder.dim if job.encoder else None,
             scores,
             outcome.details,
-            self._provenance(job),
+            self._provenance(job) | self._cost(job),
             metric.name,
             metric.higher_is_better,
             dev=scores[outcome.dev] if outcome.dev else None,
@@ -107,8 +114,27 @@ class Jobs:
         return Record(job.row, job.key, status, dim, provenance=self._provenance(job))
 
     def _provenance(self, job: Job) -> Provenance:
-        unprojected = job.encoder and self._load(variant_of(job.row))
-        return stamped(self._shared, unprojected, job.parser)
+        return stamped(self._shared, job.encoder and self._trained(job.row), job.parser)
+
+    def _cost(self, job: Job) -> Provenance:
+        """It is measured once, and kept with the family's first result."""
+        if not (job.encoder and self.measures_cost):
+            return {}
+        self.measures_cost = False
+        return measure(
+            self._load(variant_of(job.row)), [sentence.words for sentence in self._context.dataset.dev]
+        )
+
+    def _trained(self, row: Row) -> PhraseEncoder:
+        """The row's variant. A pooling with weights of its own learns them for the row's task."""
+        if not isinstance(encoder := self._load(variant_of(row)), LearnedEncoder):
+            return encoder
+        if not row.probe:
+            raise Inapplicable(PROBES_ONLY)
+        if (key := (id(encoder), row.task)) not in self._derived:
+            dataset, seed = self._context.dataset, self._context.seed
+            self._derived[key] = TrainedPooling(encoder, _task(row).of(dataset, "train", seed), seed)
+        return self._derived[key]
 
     def _load(self, variant: Variant) -> PhraseEncoder:
         return self._registry.load(variant, self._sample)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -13,6 +14,10 @@ from probing.records.schema import NOT_RUN, Record, Row
 from probing.records.store import Store
 from probing.sweep.jobs import Job, Jobs
 from probing.sweep.provenance import now
+from probing.sweep.published import Published
+from probing.sweep.tally import Tally
+
+log = logging.getLogger(__name__)
 
 
 class Ledger:
@@ -23,15 +28,12 @@ class Ledger:
 
     Attributes:
         records: the record of each such row.
-        problems: the cause for each row that could not be filled.
-        computed, reused: how many rows were evaluated, and how many were found stored.
     """
 
-    def __init__(self, store: Store, jobs: Jobs, force: bool) -> None:
-        self._store, self._jobs, self._force = store, jobs, force
+    def __init__(self, store: Store, jobs: Jobs, force: bool, tally: Tally) -> None:
+        self._store, self._jobs, self.force = store, jobs, force
         self.records: dict[Row, Record] = {}
-        self.problems: dict[Row, Exception] = {}
-        self.computed = self.reused = 0
+        self.tally, self._published = tally, Published(store.out)
 
     def pending(self, rows: Sequence[Row]) -> list[Job]:
         """The jobs that these rows still need. Rows that are stored or cannot be had are settled here."""
@@ -40,12 +42,17 @@ class Ledger:
             try:
                 job = self._jobs.of(row)
             except (Unavailable, EncoderError) as error:
+                if str(error) not in map(str, blocked.values()):
+                    log.debug("%s could not be loaded", row.encoder, exc_info=True)
                 blocked[row] = error
                 continue
-            if not self._force and (record := self._store.get(row)) and record.ok and record.key == job.key:
+            record = self._store.get(row)
+            if record and record.key == job.key and self._published.holds(record):
+                self.tally.published.add(row)
+            elif record and record.key == job.key and record.ok and not self.force:
                 found.append(record)
-            else:
-                jobs.append(job)
+                continue
+            jobs.append(job)
         self._reuse(found)
         for row, cause in blocked.items():
             self.give_up(Job(row), cause)
@@ -58,7 +65,7 @@ class Ledger:
         except (Unavailable, EncoderError) as error:
             return self._jobs.not_run(Job(row), error)
         record = self._store.get(row)
-        return record if record and record.key == key else None
+        return record if record and record.key == key and not self._published.holds(record) else None
 
     def announce(self, rows: Sequence[Row]) -> None:
         """Let the tables name these rows as missing until they are filled."""
@@ -66,13 +73,22 @@ class Ledger:
 
     def finish(self, job: Job, outcome: Outcome) -> None:
         """Store a result."""
-        self.records[job.row] = record = self._jobs.finished(job, outcome)
+        self._settle(record := self._jobs.finished(job, outcome))
         self._store.put(record, outcome.predictions)
-        self.computed += 1
+        self.tally.computed += 1
+
+    def block(self, rows: Sequence[Row], cause: Unavailable) -> list[Record]:
+        """Settle rows whose data or model cannot be had. Results from where they could be stay."""
+        for row in rows:
+            if (earlier := self._store.get(row)) and earlier.ok:
+                self.tally.problems[row], self.records[row] = cause, earlier
+            else:
+                self.give_up(Job(row), cause)
+        return [self.records[row] for row in rows]
 
     def give_up(self, job: Job, error: Exception) -> None:
         """Store why a job was not done, unless that would replace something better."""
-        self.problems[job.row] = error
+        self.tally.problems[job.row] = error
         self.records[job.row] = record = self._jobs.not_run(job, error)
         earlier = self._store.get(job.row)
         # A result from a machine that had the weights is worth more than the news that this one has not,
@@ -86,6 +102,11 @@ class Ledger:
         if not keep:
             self._store.put(record)
 
+    def _settle(self, record: Record) -> None:
+        self.records[record.row] = record
+        if (difference := self._published.difference(record)) is not None:
+            self.tally.differences[record.row] = difference
+
     def _reuse(self, records: Sequence[Record]) -> None:
         """A matching key proves a record current, even if its data or weights were replaced for a while."""
         superseded = {record.row for record in self._store.superseded(records)} if records else set()
@@ -94,5 +115,5 @@ class Ledger:
                 provenance = record.provenance | {"confirmed": now()}
                 record = replace(record, provenance=provenance, versions=current_versions(record.row))
                 self._store.put(record)
-            self.records[record.row] = record
-        self.reused += len(records)
+            self._settle(record)
+        self.tally.reused += len(records)

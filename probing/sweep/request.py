@@ -1,21 +1,59 @@
-"""One `probing.run`: chosen variants under chosen settings, whole or as one shard."""
+"""Plans, and the simplest of them: chosen variants under chosen settings, whole or as one shard."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 from baselines.catalogue import Variant
-from baselines.errors import UserError
+from baselines.errors import Inapplicable, Unavailable, UserError
 from probing.methods.table import METHODS, TREES
 from probing.records.schema import BOUNDS, Record, Row
-from probing.sweep.rows import Rows
+from probing.sweep.rows import Rows, variant_of
 from probing.sweep.shards import Shard
 from probing.tasks import task_named
 
 if TYPE_CHECKING:
     from probing.sweep.runner import Sweep
+
+
+class Plan(Protocol):
+    """Work for one sweep, in which dev results may decide what runs next."""
+
+    def first_rows(self, sweep: Sweep) -> list[Row]:
+        """The rows that depend on no result. A run that could fill none of them is refused here."""
+
+    def run(self, sweep: Sweep) -> list[Record]:
+        """Fill the rows, and return their records."""
+
+
+def best_variants(records: Iterable[Record]) -> list[Variant]:
+    """Each family's best on dev, among probes or among clusterings of dev."""
+    from probing.statistics.selection import best_of_families
+
+    return [variant_of(record.row) for record in best_of_families(records).values()]
+
+
+def check_runnable(sweep: Sweep, rows: Sequence[Row]) -> None:
+    """Refuse, before anything is stored, a run that could fill none of these rows."""
+    from probing.encoders.checks import EncoderError
+
+    if any(row.trees for row in rows) and not sweep.dataset.is_treebank:
+        raise UserError(
+            f"clustering needs trees, and {sweep.dataset.name} has other spans; use --method probe"
+        )
+    causes = []
+    for row in (row for row in rows if row.encoder not in BOUNDS):
+        try:
+            sweep.jobs.encoder(row)
+        except (Inapplicable, EncoderError):  # These get their rows.
+            return
+        except Unavailable as error:
+            causes.append(error)
+        else:
+            return
+    raise causes[0]
 
 
 def tasks_for(tasks: Sequence[str] | None, method: str | None, fitting: str = "label") -> list[str]:
@@ -37,6 +75,8 @@ class Request:
         seeds: how many times each probe is trained.
         splits: where each family's choice is clustered: `dev`, `test`, or `all` (which is `max10`).
         grid: cluster every variant on those splits, and not only each family's choice.
+        optional: if no variant can be had, store that, and do not refuse the run.
+        label: for the progress bar.
     """
 
     rows: Rows
@@ -47,10 +87,34 @@ class Request:
     splits: Sequence[str] = ("test", "all")
     trees: Sequence[str] = TREES
     grid: bool = False
+    shard: Shard | None = None
+    optional: bool = False
+    label: str = "variants"
 
-    def first_rows(self, shard: Shard | None = None) -> list[Row]:
-        """The rows that depend on no result. The bounds go to the first shard."""
-        variants = shard.of(self.variants) if shard else self.variants
+    def first_rows(self, sweep: Sweep) -> list[Row]:
+        rows = self._rows(self.variants)
+        if not self.optional:
+            check_runnable(sweep, rows)
+        return rows
+
+    def run(self, sweep: Sweep) -> list[Record]:
+        """Clustering chooses on dev across all shards, so the shard that ends last runs those choices."""
+        rows = self.first_rows(sweep)
+        if shard := self.shard:
+            sweep.ledger.announce([row for row in rows if sweep.store.get(row) is None])
+            own = self._rows(shard.of(self.variants))
+            rows = [row for row in own if row.encoder not in BOUNDS or shard.number == 1]
+        records = sweep.run(rows, self.label)
+        for task in () if self.grid else self._clustered:
+            rows = self.rows.clusterings(self.variants, "dev", task=task)
+            dev = [sweep.ledger.records.get(row) or sweep.ledger.stored(row) for row in rows]
+            if all(dev):
+                records += sweep.run(
+                    self._held_out(best_variants(filter(None, dev)), task), "chosen variants"
+                )
+        return list({record.row: record for record in records}.values())
+
+    def _rows(self, variants: Sequence[Variant]) -> list[Row]:
         rows = []
         for task in self.tasks:
             if task in self._clustered:
@@ -60,27 +124,7 @@ class Request:
                 rows += self.rows.probes(variants, [task], self.probes, range(self.seeds))
             else:
                 rows += self.rows.of(variants, method, task=task)
-        return [row for row in rows if row.encoder not in BOUNDS or not shard or shard.number == 1]
-
-    def run(self, sweep: Sweep, shard: Shard | None = None) -> list[Record]:
-        """Fill the rows, and return their records.
-
-        Clustering chooses on dev across all shards, so the shard that ends last runs those choices.
-        """
-        from probing.sweep.plans import best_variants, check_runnable
-
-        check_runnable(sweep, everything := self.first_rows())
-        if shard:
-            sweep.ledger.announce([row for row in everything if sweep.store.get(row) is None])
-        records = sweep.run(self.first_rows(shard))
-        for task in () if self.grid else self._clustered:
-            rows = self.rows.clusterings(self.variants, "dev", task=task)
-            dev = [sweep.ledger.records.get(row) or sweep.ledger.stored(row) for row in rows]
-            if all(dev):
-                records += sweep.run(
-                    self._held_out(best_variants(filter(None, dev)), task), "chosen variants"
-                )
-        return list({record.row: record for record in records}.values())
+        return rows
 
     @property
     def _clustered(self) -> list[str]:

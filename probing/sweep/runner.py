@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 
 from baselines.errors import Inapplicable
 from baselines.runtime.matmul import arithmetic
@@ -15,10 +15,11 @@ from probing.methods.table import METHODS
 from probing.records.schema import Record, Row
 from probing.records.store import Store
 from probing.sweep.attempts import attempt
-from probing.sweep.budget import cache_growth, check_disk, vector_memory
+from probing.sweep.budget import cache_needs, check_disk, vector_memory
 from probing.sweep.jobs import Job, Jobs
 from probing.sweep.ledger import Ledger
 from probing.sweep.schedule import Batch, batches
+from probing.sweep.tally import Tally
 from probing.vectors.source import VectorSource
 
 
@@ -29,6 +30,8 @@ class Sweep:
         max_memory: a budget in bytes for the whole process; vectors past it are streamed from disk.
         force: compute rows again even if they are stored.
         command: for the records' provenance.
+        tally: where it counts its rows, if a run has several sweeps.
+        transient: take what it adds to the cache out again, at the end of `cleaned_up`.
     """
 
     def __init__(
@@ -39,12 +42,14 @@ class Sweep:
         max_memory: int | None = None,
         force: bool = False,
         command: str = "",
+        tally: Tally | None = None,
+        transient: bool = False,
     ) -> None:
-        self.dataset, self.registry, self.store = dataset, registry, store
+        self.dataset, self.registry, self.store, self.transient = dataset, registry, store, transient
         source = VectorSource(registry.runtime, afresh=force)
         self.context = Context(dataset, source, registry.seed, vector_memory(source, max_memory))
         self.jobs = Jobs(self.context, registry, command)
-        self.ledger = Ledger(store, self.jobs, force)
+        self.ledger = Ledger(store, self.jobs, force, tally or Tally())
 
     def run(self, rows: Sequence[Row], label: str = "variants") -> list[Record]:
         """Each row's record, computed where it is not stored."""
@@ -62,6 +67,13 @@ class Sweep:
         self.store.tidy_plans()
         return [self.ledger.records[row] for row in rows]
 
+    @contextmanager
+    def cleaned_up(self) -> Iterator[None]:
+        """A block of work. If it is interrupted, the cache stays, so that the work can resume."""
+        yield
+        if self.transient:
+            self.context.source.forget()
+
     def expect_spans(self, rows: Sequence[Row]) -> None:
         """Say that the spans of these rows will be needed, so that DIORA reads each sentence once for all."""
         for where in dict.fromkeys(row.setup for row in rows):
@@ -78,9 +90,11 @@ class Sweep:
         """The batches that these rows need, if the disk has room for them."""
         source = self.context.source
         work = batches(self.ledger.pending(rows), self.context, self.ledger.give_up)
-        kept = cache_growth(source, [(batch.encoders, batch.span_sets) for batch in work])
+        needs = {
+            k: v.size for one in work for k, v in cache_needs(source, one.encoders, one.span_sets).items()
+        }
         held = max((batch.size for batch in work), default=0)
-        check_disk(source.cache, kept, max(0, held - self.context.memory - source.host_memory))
+        check_disk(source.cache, sum(needs.values()), max(0, held - self.context.memory - source.host_memory))
         return work
 
 

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from baselines.catalogue import Variant
 from baselines.errors import UserError
+
+Bundler = Callable[[Sequence[Variant]], list[list[Variant]]]
 
 
 class Shard(NamedTuple):
@@ -24,11 +26,11 @@ class Shard(NamedTuple):
             raise UserError(f"--shard takes I/N with I from 1 to N, such as 2/4, not {text!r}")
         return cls(int(match[1]), int(match[2]))
 
-    def of(self, variants: Sequence[Variant]) -> list[Variant]:
+    def of(self, variants: Sequence[Variant], bundled: Bundler | None = None) -> list[Variant]:
         """This part's variants. Those that can share blocks stay together, so a part may be empty."""
         loads = [0] * self.parts
         own: set[Variant] = set()
-        for bundle in sorted(bundles(variants), key=len, reverse=True):
+        for bundle in sorted((bundled or bundles)(variants), key=len, reverse=True):
             lightest = loads.index(min(loads))
             loads[lightest] += len(bundle)
             if lightest == self.number - 1:
@@ -53,3 +55,9 @@ def bundles(variants: Sequence[Variant]) -> list[list[Variant]]:
         else:
             found.append([variant])
     return found
+
+
+def by_family(variants: Sequence[Variant]) -> list[list[Variant]]:
+    """The variants, joined where they have the same encoder and model."""
+    families = dict.fromkeys((variant.encoder, variant.model) for variant in variants)
+    return [[variant for variant in variants if (variant.encoder, variant.model) == own] for own in families]

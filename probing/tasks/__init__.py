@@ -29,6 +29,7 @@ TASKS: dict[str, Task | Callable[[Dataset, str, int], Targets]] = {
         PEARSON,
         "cosine",
         secondary={"spearman": pairs.spearman, "reversed_pearson": pairs.reversed_pearson},
+        pools=("sentence",),
         version=1,
     ),
 }

@@ -17,8 +17,8 @@ class Metric:
         name: in files. A probe's columns are `dev_NAME` and `test_NAME`.
         title: for people.
         score: from summed counts (..., k) to scores (...).
-        count: from gold and predicted values (examples,) to counts (examples, k). Its third argument is the
-            labels: the values are positions in that list, or plain numbers if it is empty.
+        count: from gold and predicted values (examples,) to counts (examples, k >= 2). Its third argument
+            is the labels: the values are positions in that list, or plain numbers if it is empty.
         test: the paired test. `sign-flip` is exact, and needs a score that is proportional to the first
             count, over totals that are the same for all systems. `bootstrap` fits any metric.
     """

@@ -69,6 +69,7 @@ class Task:
             sentences. None if the method finds its own, as clustering does.
         method: the name of the method that evaluates it.
         secondary: further measures, each from the examples and a prediction for each to a number or None.
+        pools: poolings that the suite tries for this task only.
         control_of: if it is a control task, the task whose choice of variant it follows.
         version: raised with a change to its examples or metric. Without one, a hash of their code stands in.
     """
@@ -78,6 +79,7 @@ class Task:
     metric: Metric = ACCURACY
     method: str = "probe"
     secondary: Mapping[str, Callable[[Examples, np.ndarray], float | None]] = field(default_factory=dict)
+    pools: tuple[str, ...] = ()
     control_of: str = ""
     version: int | None = None
 

@@ -28,6 +28,11 @@ class Group:
         place = {key: number for number, key in enumerate(distinct)}
         return cls(list(distinct.values()), [[place[key] for key in blocks] for blocks in own])
 
+    @property
+    def dims(self) -> list[int]:
+        """The width of each member."""
+        return [sum(self.blocks[number].dim for number in own) for own in self.members]
+
     def users(self, block: int) -> list[tuple[int, int]]:
         """The members that hold a block, each with the block's position among its own."""
         return [(member, own.index(block)) for member, own in enumerate(self.members) if block in own]

@@ -17,7 +17,8 @@ from baselines.runtime.progress import progress
 from probing.vectors.source import VectorSource
 from probing.vectors.spans import SpanSet
 
-_PAGE_BYTES = 1 << 25
+# A processor is fastest on what stays in its cache, and a GPU on few, large kernels.
+_PAGE_BYTES, _GPU_PAGE_BYTES = 1 << 25, 1 << 29
 
 
 def usable(deviation: Tensor, mean: Tensor) -> Tensor:
@@ -54,7 +55,8 @@ class Matrix:
         """Put `vectors` at `rows`, and count them into the mean and deviation (Chan et al.'s update)."""
         self._scatter(rows, vectors)
         mean = vectors.mean(0)
-        squares = sum((part - mean).square_().sum(0).cpu().double() for part in vectors.split(128))
+        parts = torch.stack([(part - mean).square_().sum(0) for part in vectors.split(128)])
+        squares = parts.cpu().double().sum(0)
         shift, share = mean.cpu().double() - self._mean, len(rows) / (self._seen + len(rows))
         self._mean += shift * share
         self._squares += squares + shift.square() * self._seen * share
@@ -69,8 +71,8 @@ class Matrix:
         self._values[start : start + len(values)] = values
 
     def pages(self) -> Iterator[tuple[int, Tensor]]:
-        """All rows, a few tens of megabytes at a time, each run with the number of its first row."""
-        step = max(1, _PAGE_BYTES // (4 * self.dim))
+        """All rows, a page at a time, each run with the number of its first row."""
+        step = max(1, (_GPU_PAGE_BYTES if self.device.type == "cuda" else _PAGE_BYTES) // (4 * self.dim))
         return (
             (start, self.read(start, min(start + step, self.rows))) for start in range(0, self.rows, step)
         )

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial, reduce
+from operator import mul
 from pathlib import Path
 
 import torch
@@ -37,6 +39,7 @@ class VectorSource:
         self.device = resolve_device(runtime.device)
         self.cache = cache_root(runtime.cache_dir)
         self.host_memory = 0
+        self._added: list[Callable[[], None]] = []
         self._precision = runtime.precision
         self._expected: dict[str, set[_Located]] = defaultdict(set)
 
@@ -47,18 +50,20 @@ class VectorSource:
 
     def encode(self, encoder: PhraseEncoder, chunk: SpanSet) -> Tensor:
         """(len(chunk), chunk.width(encoder.dim)) for one of a span set's chunks."""
-        vectors = self._spans(encoder, chunk)
-        if chunk.tuples is None:
-            return vectors
-        parts = vectors[torch.from_numpy(chunk.tuples).to(self.device)]
-        return torch.cat([parts.flatten(1), parts.prod(1)], 1)
+        return combined(self._spans(encoder, chunk), chunk)
 
     def fill(self, encoders: Iterable[PhraseEncoder], span_sets: Sequence[SpanSet]) -> None:
         """Keep the encoders' hidden states for these texts, so that no model runs while vectors are held."""
         for storage in storages(encoders):
             chunks = [c for spans in span_sets for c in spans.chunks if storage.disk_needed(c.sentences)]
             for chunk in progress(chunks, label="hidden states", unit="chunk"):
+                self._added.append(partial(storage.forget, chunk.sentences))
                 storage.fill(chunk.sentences)
+
+    def forget(self) -> None:
+        """Take the hidden states and vectors that it has added out of the cache."""
+        while self._added:
+            self._added.pop()()
 
     def _spans(self, encoder: PhraseEncoder, chunk: SpanSet) -> Tensor:
         if encoder.cheap:
@@ -76,6 +81,8 @@ class VectorSource:
                     vectors = torch.cat(
                         [vectors, checked_vectors(encoder, chunk.sentences, by_sentence).cpu()]
                     )
+                    if not spans:
+                        self._added.append(partial(path.unlink, missing_ok=True))
                     spans += new
                     write_tensors(path, {"spans": torch.tensor(spans, dtype=torch.int32), "vectors": vectors})
         row = {span: number for number, span in enumerate(spans)}
@@ -95,6 +102,14 @@ class VectorSource:
             self._discarded.add(path)
             path.unlink(missing_ok=True)
         return path
+
+
+def combined(vectors: Tensor, spans: SpanSet) -> Tensor:
+    """From a vector for each span to one for each example: for a tuple, its vectors and their product."""
+    if spans.tuples is None:
+        return vectors
+    parts = vectors[torch.from_numpy(spans.tuples).to(vectors.device)]
+    return torch.cat([parts.flatten(1), reduce(mul, parts.unbind(1))], 1)
 
 
 def storages(encoders: Iterable[PhraseEncoder]) -> list[Storage]:

@@ -80,7 +80,7 @@ def test_the_cache_holds_the_expected_layers_until_it_is_told_to_forget(backbone
     other = TransformerBackbone(first._pretrained, random_seed=0, store=True)
     other.fill(SENTENCES)
     before = later.states(SENTENCES, 4).layers[4]
-    later.forget()
+    later.forget(SENTENCES)
     assert [folder.name for folder in (tmp_path / "states").iterdir()] == [other.fingerprint]
     assert torch.equal(later.states(SENTENCES, 4).layers[4], before)
 

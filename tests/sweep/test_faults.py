@@ -73,6 +73,7 @@ def test_a_run_that_cannot_fit_on_disk_is_refused_before_it_starts(run, tmp_path
     monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=1000))
     status, _, err = run(*ONE_ROW)
     assert status == 2 and "--cache-dir" in err and not list(tmp_path.rglob("*.safetensors"))
+    assert "1.0 kB of disk is free" in err
 
 
 def test_an_edited_treebank_gets_no_stale_result(command, tmp_path, table):
@@ -251,3 +252,22 @@ def test_max10_is_not_run_without_tags(treebank):
     bare = Dataset("bare", *(tuple(replace(s, tags=("",) * len(s.words)) for s in own) for own in splits))
     frame = evaluate(Edges(), bare, method="cluster")
     assert ((frame.status == "ok") == (frame.setting == "full")).all() and frame.unlabelled_f1.isna().all()
+
+
+def test_too_many_labels_are_refused_before_any_model_runs(run, tmp_path, monkeypatch):
+    monkeypatch.setattr("probing.methods.probes.experiment.MAX_LABELS", 3)
+    status, _, err = run(*ONE_ROW)
+    assert status == 2 and "at most 3" in err and not list(tmp_path.rglob("*.safetensors"))
+
+
+def test_a_read_only_cache_serves_what_it_has_and_refuses_the_rest(run, tmp_path, monkeypatch):
+    def refuse(*args, **options):
+        raise OSError(errno.EROFS, "Read-only file system")
+
+    selection = (*ONE_ROW, "--encoder", "tests.tiny_models:Edges")
+    run(*selection)
+    monkeypatch.setattr("tempfile.TemporaryFile", refuse)
+    monkeypatch.setattr("baselines.runtime.files.FileLock", refuse)
+    assert run(*selection, "--out", tmp_path / "again")[0] == 0
+    status, _, err = run(*ONE_ROW, "--layer", "5")
+    assert status == 2 and "Read-only" in err and "--cache-dir" in err

@@ -1,10 +1,22 @@
+import re
+from collections import Counter
+
 import pandas as pd
 import pytest
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import Normalizer, StandardScaler
 
 from baselines import variants
+from baselines.pooling import POOLS
+from baselines.runtime.settings import Runtime
 from probing import evaluate
+from probing.encoders.plugins import Plugin
 from probing.records.store import Store
 from probing.sweep.shards import Shard
+from probing.tasks.phrases import label
+from probing.vectors.projection import Scaled
+from probing.vectors.source import VectorSource
+from probing.vectors.spans import SpanSet
 from tests.conftest import TREEBANK
 from tests.elmo.server import serve
 from tests.elmo.tiny import write_random_elmo
@@ -24,8 +36,8 @@ TWO_ROWS = ("--encoder", "bert", "--pool", "max+avg", "--layer", "3")
         (("--encoder", "bert", "--shard", "2/3"), 60),
         (("--pool", "avg", "--layer", "1"), 6),  # ELMo has `avg` only where it is named.
         (("--encoder", "elmo", "--pool", "avg", "first", "--layer", "last"), 2),
-        (("--encoder", "bert", "--pool", "extra", "--layer", "0", "50%", "6", "last"), 30),
-        (("--encoder", "bert", "--subwords", "mean", "--pool", "all", "--layer", "33%"), 11),
+        (("--encoder", "bert", "--pool", "extra", "--layer", "0", "50%", "6", "last"), 36),
+        (("--encoder", "bert", "--subwords", "mean", "--pool", "all", "--layer", "33%"), 12),
         (("--encoder", "diora", "diora-cb", "--diora", "small", "distilled"), 3),
     ],
 )
@@ -124,7 +136,7 @@ def test_elmo_rows_wait_for_weights_and_then_fill(run, table, tmp_path, monkeypa
 
 @pytest.mark.heavy
 def test_the_whole_comparison(command, flags, diora_pair, table, tmp_path):
-    line = ("compare", *flags, *diora_pair, "--subwords", "mean", "--pool", "heuristic", "--layer", "1", "2")
+    line = ("compare", *flags, *diora_pair, "--subwords", "mean", "--layer", "1", "2")
     status, out, err = command(*line)
     assert status == 0 and "different weights" not in out, err
     probes, clusters, summary = (
@@ -140,11 +152,16 @@ def test_the_whole_comparison(command, flags, diora_pair, table, tmp_path):
         "bert-ci",
         "diora-random",
         "span-length",
-    }
+    } | {"first-word", "random"}
     for _, rows in summary.groupby("comparison"):
-        assert set(rows.encoder) >= families or rows.comparison.str.contains("cluster.*pca").all()
-    best = clusters.query("encoder == 'bert' and split == 'dev'").nlargest(1, "f1_mean").layer.item()
-    assert set(clusters.query("encoder == 'bert' and split != 'dev'").layer) == {best}
+        assert set(rows.encoder) >= families or rows.comparison.str.contains("cluster.*(?:pca|unit)").all()
+    bert = clusters.query("encoder == 'bert' and scaling == 'none'")
+    dev = bert.query("split == 'dev'")
+    best = [own.nlargest(1, "f1_mean").iloc[0] for own in (dev, dev[dev.pool.isin(POOLS)])]
+    assert len(dev) == 22 and {
+        (row.pool, row.layer) for row in bert.query("split != 'dev'").itertuples()
+    } == {(row.pool, row.layer) for row in best}
+    assert {"attention"} < set(probes.pool) and {"mix"} < set(probes.layer) and set(probes.seeds) == {1}
     assert set(clusters.query("projection != 'none'").dim) == {10}
 
     parser = {
@@ -177,3 +194,58 @@ def test_an_encoder_from_an_entry_point(run, table, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(package.parent)
     assert run("--encoder", "edges")[0] == 0
     assert table().query("encoder == 'edges'").status.item() == "ok"
+
+
+@pytest.mark.parametrize("memory", ["7G", "1M"])
+def test_tasks_probes_and_seeds_share_one_pooling(memory, run, table, tmp_path, monkeypatch):
+    pooled, encode = [], VectorSource.encode
+    monkeypatch.setattr(VectorSource, "encode", lambda *args: pooled.append(args[2].key) or encode(*args))
+    line = (
+        "--encoder",
+        "bert",
+        "--subwords",
+        "mean",
+        "--pool",
+        "max",
+        "--layer",
+        "3",
+        "--max-memory",
+        memory,
+    )
+    assert run(*line, "--task", "label", "control", "--seeds", "2")[0] == 0
+    assert sorted(Counter(pooled).values()) == ([1, 1, 1] if memory == "7G" else [1, 1, 4])
+
+    def second_seed(out):
+        return next(
+            r.scores
+            for r in Store(out).records()
+            if r.row.task == "label" and r.row.encoder == "bert" and (r.row.replicate or r.provenance["seed"])
+        )
+
+    assert run(*line, "--seed", "1", "--out", tmp_path / "alone")[0] == 0
+    assert second_seed(tmp_path / "out") == second_seed(tmp_path / "alone")
+
+
+def test_a_dry_run_counts_the_rows_and_writes_nothing(run, tmp_path):
+    line = (*TWO_ROWS, "--encoder", "elmo-ci", "--method", "cluster", "--trees", "gold")
+    status, out, _ = run(*line, "--dry-run")
+    assert status == 0 and "of memory" in out
+    assert not (tmp_path / "out").exists() and not list(tmp_path.rglob("*.safetensors"))
+    computed = run(*line)[2].split()[0]
+    assert out.startswith(f"Rows: {computed} to compute, 0 already stored, 1 unavailable")
+    assert run(*line, "--dry-run")[1].startswith(f"Rows: 0 to compute, {computed} already stored")
+
+
+def test_off_a_terminal_progress_is_logged(run, monkeypatch):
+    monkeypatch.setattr("baselines.runtime.progress._SECONDS_BETWEEN_LINES", 0)
+    assert re.search(r"(?m)^\[\d\d:\d\d\] variants \d+%; probes \d+%$", run(*TWO_ROWS)[2])
+
+
+def test_unit_scaling_clusters_standardised_vectors_of_length_one(treebank, tmp_path):
+    train = SpanSet.over(treebank.train, [list(own) for own in label(treebank, "train", 0)])
+    raw = Edges().encode(train.sentences, train.spans).numpy()
+    scaled = Scaled(
+        Plugin("edges", Edges(), train.sentences), train, VectorSource(Runtime(cache_dir=tmp_path))
+    )
+    expected = make_pipeline(StandardScaler(), Normalizer()).fit_transform(raw)
+    assert abs(scaled.encode(train.sentences, train.spans).numpy() - expected).max() < 1e-5

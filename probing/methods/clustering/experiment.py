@@ -55,6 +55,13 @@ class ClusterExperiment:
             return 4 * len(self._gold_spans[0]) ** 2
         return 4 * block.dim * max(map(len, self._gold_spans))
 
+    def operations(self, group: Group) -> float:
+        points, pooled = sum(map(len, self._gold_spans)), sum(block.dim for block in group.blocks)
+        steps = 1e10 + 1e7 * points  # for each variant, whatever its width
+        if self._uses_grams(self._context.memory):
+            return (1.5 * points + 1000) * points * pooled + steps * len(group.members)
+        return 2e4 * points * sum(group.dims) + steps * len(group.members)
+
     def bound(self, name: str) -> Outcome:
         brackets = self._brackets
         single = np.zeros(len(brackets.spans), dtype=np.int64)

@@ -26,16 +26,15 @@ class Sums(NamedTuple):
     target: Tensor
     size: int
 
-    def of(self, rows: Tensor, start: int = 0) -> Tensor:
-        """(size, width): the sums over `rows`, which are those of the points from `start` on."""
-        (inside,) = ((self.point >= start) & (self.point < start + len(rows))).nonzero(as_tuple=True)
-        target, order = self.target[inside].sort(stable=True)
+    def of(self, rows: Tensor, start: int | None = None) -> Tensor:
+        """(size, width): the sums over `rows`, which are those of all points, or of some from `start` on."""
+        point, weight, target = self.point, self.weight, self.target
+        if start is not None:
+            (inside,) = ((point >= start) & (point < start + len(rows))).nonzero(as_tuple=True)
+            point, weight, target = point[inside] - start, weight[inside], target[inside]
+        target, order = target.sort(stable=True)
         offsets = torch.searchsorted(target, torch.arange(self.size, device=rows.device))
-        picked = inside[order]
-        weights = self.weight[picked]
-        return embedding_bag(
-            self.point[picked] - start, rows, offsets, mode="sum", per_sample_weights=weights
-        )
+        return embedding_bag(point[order], rows, offsets, mode="sum", per_sample_weights=weight[order])
 
 
 class Kernel(Protocol):
@@ -71,7 +70,7 @@ class VectorKernel:
         totals = [self.norms.new_zeros(sums.size, matrix.dim) for matrix in self._matrices]
         for matrix, total in zip(self._matrices, totals, strict=True):
             for start, page in matrix.pages():
-                total += sums.of(page, start)
+                total += sums.of(page, None if len(page) == matrix.rows else start)
         return totals
 
     def products(self, sums: Sums) -> Tensor:

@@ -33,28 +33,27 @@ def kmeans(kernel: Kernel, k: int, seeds: Sequence[int]) -> Clustering:
     runs, n, device = len(seeds), len(kernel.norms), kernel.norms.device
     cluster = _seed_clusters(kernel, k, seeds)
     products = kernel.products(memberships(cluster, k)).reshape(runs, k, n).contiguous()
-    distance = kernel.norms.new_empty(runs, n)
+    distance, signs = kernel.norms.new_empty(runs, n), torch.tensor([-1.0, 1.0], device=device)
     active = list(range(runs))
     for _ in range(MAX_STEPS):
-        points, left, joined = [], [], []
-        for run in list(active):
-            nearest, distance[run] = _nearest(products[run], cluster[run], kernel.norms)
-            (moved,) = (nearest != cluster[run]).nonzero(as_tuple=True)
-            if len(moved) <= SETTLED * n:
-                active.remove(run)
-            else:
-                points.append(moved)
-                left.append(cluster[run, moved] + run * k)
-                joined.append(nearest[moved] + run * k)
-            cluster[run] = nearest
-        if not active:
+        nearest, sizes = cluster.clone(), _sizes(cluster, k)
+        for run in active:
+            nearest[run], distance[run] = _nearest(products[run], cluster[run], sizes[run], kernel.norms)
+        # Reading a value stalls a GPU, so all seeds are asked at once.
+        empty, moved = torch.stack([(sizes == 0).sum(1), (nearest != cluster).sum(1)]).tolist()
+        for run in (run for run in active if empty[run]):
+            _refill(nearest[run], distance[run], sizes[run], kernel.norms)
+            moved[run] = int((nearest[run] != cluster[run]).sum())
+        for run in (run for run in active if moved[run] <= SETTLED * n):
+            cluster[run] = nearest[run]
+        if not (active := [run for run in active if moved[run] > SETTLED * n]):
             break
-        point = torch.cat(points)
-        changed, target = torch.cat(left + joined).unique(return_inverse=True)
-        weight = torch.tensor([-1.0, 1.0], device=device).repeat_interleave(len(point))
-        products.view(-1, n).index_add_(
-            0, changed, kernel.products(Sums(point.repeat(2), weight, target, len(changed)))
-        )
+        seed, point = (nearest != cluster).nonzero(as_tuple=True)
+        left_and_joined = torch.cat([own[seed, point] + seed * k for own in (cluster, nearest)])
+        changed, target = left_and_joined.unique(return_inverse=True)
+        sums = Sums(point.repeat(2), signs.repeat_interleave(len(point)), target, len(changed))
+        products.view(-1, n).index_add_(0, changed, kernel.products(sums).contiguous())
+        cluster = nearest
     return Clustering(cluster, distance)
 
 
@@ -66,20 +65,26 @@ def memberships(cluster: Tensor, k: int) -> Sums:
     return Sums(point, torch.ones(runs * n, device=cluster.device), target.flatten(), runs * k)
 
 
-def _nearest(products: Tensor, cluster: Tensor, norms: Tensor) -> tuple[Tensor, Tensor]:
-    """Each point's nearest centroid and the distance to it. An empty cluster takes the farthest point."""
-    sizes = torch.bincount(cluster, minlength=len(products))
+def _sizes(cluster: Tensor, k: int) -> Tensor:
+    """(seeds, k): the points in each cluster."""
+    return cluster.new_zeros(len(cluster), k).scatter_add_(1, cluster, torch.ones_like(cluster))
+
+
+def _nearest(products: Tensor, cluster: Tensor, sizes: Tensor, norms: Tensor) -> tuple[Tensor, Tensor]:
+    """Each point's nearest centroid and the distance to it."""
     share = 1 / sizes.clamp(min=1)
     own = products.gather(0, cluster[None])[0] * share[cluster] ** 2
     squares = torch.zeros_like(share).index_add_(0, cluster, own).masked_fill_(sizes == 0, math.inf)
     distance, nearest = torch.addcmul(squares[:, None], products, share[:, None], value=-2).min(0)
-    distance = distance.add_(norms).clamp_(min=0)
-    if len(empty := (sizes == 0).nonzero()[:, 0][: len(norms)]):
-        far, farthest = distance.topk(len(empty))
-        # With fewer distinct points than clusters, some stay empty.
-        apart = far > 1e-3 * norms.mean()
-        nearest[farthest[apart]] = empty[apart]
-    return nearest, distance
+    return nearest, distance.add_(norms).clamp_(min=0)
+
+
+def _refill(nearest: Tensor, distance: Tensor, sizes: Tensor, norms: Tensor) -> None:
+    """Give the farthest points to the empty clusters. With too few distinct points, some stay empty."""
+    empty = (sizes == 0).nonzero()[:, 0][: len(norms)]
+    far, farthest = distance.topk(len(empty))
+    apart = far > 1e-3 * norms.mean()
+    nearest[farthest[apart]] = empty[apart]
 
 
 def _seed_clusters(kernel: Kernel, k: int, seeds: Sequence[int]) -> Tensor:

@@ -11,11 +11,13 @@ import torch
 from torch import Tensor
 
 from baselines.encoder import PhraseEncoder
-from baselines.errors import Inapplicable
+from baselines.errors import Inapplicable, UserError
 from baselines.runtime.matmul import linear
 from baselines.runtime.progress import progress
 from probing.corpora.types import SPLITS
 from probing.methods.experiment import Context, Outcome
+from probing.methods.probes.adam import EPOCHS, FEWEST_STEPS
+from probing.methods.probes.batches import schedule
 from probing.methods.probes.codelength import online_codes
 from probing.methods.probes.linear import fit_linear
 from probing.methods.probes.mlp import fit_mlp
@@ -27,6 +29,12 @@ from probing.tasks.metrics import ACCURACY
 from probing.vectors.blocks import Group
 from probing.vectors.held import Held
 from probing.vectors.spans import SpanSet
+
+# Time and memory grow in proportion to the labels.
+MAX_LABELS = 2000
+# The run's overhead covers the weights for so many labels. Each further one takes a value for each strength,
+# each of Adam's three tensors and each of about four variants that share a block.
+_LABELS_IN_OVERHEAD, _VALUES_PER_LABEL = 100, 36
 
 
 class _Data(NamedTuple):
@@ -51,7 +59,16 @@ class ProbeExperiment:
 
     def block_bytes(self, block: PhraseEncoder) -> int:
         train, dev, _ = self.span_sets()
-        return 4 * train.width(block.dim) * (len(train) + len(dev))
+        weights = _VALUES_PER_LABEL * max(0, self._data.classes - _LABELS_IN_OVERHEAD)
+        return 4 * train.width(block.dim) * (len(train) + len(dev) + weights)
+
+    def operations(self, group: Group) -> float:
+        train, classes = self._data.spans["train"], self._data.classes
+        seen = sum(stop - start for start, stop, _ in schedule(len(train), EPOCHS, FEWEST_STEPS, 0))
+        # Few classes leave the products bound by memory, as if there were more.
+        per_value = {"linear": 22 * (classes + 5), "mdl": 80 * (classes + 5), "mlp": 1100}[self._row.probe]
+        pooled = sum(map(len, self.span_sets())) * sum(block.dim for block in group.blocks)
+        return train.width(1) * (per_value * seen * sum(group.dims) + 1000.0 * pooled)
 
     def bound(self, name: str) -> Outcome:
         gold = self._data.gold
@@ -128,7 +145,11 @@ class ProbeExperiment:
         names = {split: [str(item.target) for item in examples[split].items] for split in SPLITS}
         if empty := [split for split in SPLITS if not names[split]]:
             raise Inapplicable(f"the {self._row.task} task has no span in {empty[0]}")
-        seen = set(names["train"])
+        if len(seen := set(names["train"])) > MAX_LABELS:
+            raise UserError(
+                f"the training split has {len(seen):,} labels, and a probe takes at most {MAX_LABELS:,}. "
+                "Check with `phrase-probe data` that the right column was read, or merge rare labels"
+            )
         labels = sorted(seen) + sorted({*names["dev"], *names["test"]} - seen)
         number = {name: place for place, name in enumerate(labels)}
         gold = {split: np.array([number[name] for name in names[split]]) for split in SPLITS}

@@ -85,8 +85,9 @@ def _principal_axes(data: Labelled) -> tuple[Tensor, Tensor | None]:
     (block,) = data.blocks
     if block.dim > _WIDEST_ROTATED:
         return torch.ones(block.dim, device=block.device), None
-    products = torch.zeros(block.dim, block.dim, dtype=torch.float64, device="cpu")
+    where = "cpu" if block.device.type == "mps" else block.device  # MPS has no float64.
+    products = torch.zeros(block.dim, block.dim, dtype=torch.float64, device=where)
     for (vectors,), _ in data.runs():
-        products += linear(vectors.T.contiguous(), vectors.T).cpu()
+        products += linear(vectors.T.contiguous(), vectors.T).to(where)
     variances, axes = torch.linalg.eigh(products / len(data.labels))
     return variances.clamp(min=0).float().to(block.device), axes.float().to(block.device)

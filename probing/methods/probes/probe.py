@@ -12,7 +12,8 @@ from torch import Tensor
 from baselines.runtime.matmul import linear
 from probing.vectors.matrix import Matrix
 
-_RUN_VALUES = 1 << 20
+# A processor is fastest on what stays in its cache, and a GPU on few, large kernels.
+_RUN_VALUES, _GPU_RUN_VALUES = 1 << 20, 1 << 27
 
 
 @dataclass(frozen=True)
@@ -31,8 +32,9 @@ class Labelled:
         return Labelled(self.blocks, self.labels[:rows])
 
     def runs(self, start: int = 0) -> Iterator[tuple[list[Tensor], Tensor]]:
-        """The vectors and labels from row `start` on, a few megabytes at a time."""
-        step = max(256, _RUN_VALUES // sum(block.dim for block in self.blocks))
+        """The vectors and labels from row `start` on, a run of rows at a time."""
+        values = _GPU_RUN_VALUES if self.labels.device.type == "cuda" else _RUN_VALUES
+        step = max(256, values // sum(block.dim for block in self.blocks))
         for first in range(start, len(self.labels), step):
             labels = self.labels[first : first + step]
             yield [block.read(first, first + len(labels)) for block in self.blocks], labels
@@ -66,13 +68,15 @@ class Probe:
         One example's worth of probability is spread evenly, or a class that the probe has yet to see would
         cost without limit.
         """
-        nats = 0.0
+        nats = []
         for blocks, labels in data.runs(start):
             chances = self.logits(blocks).softmax(1)
             classes = chances.shape[1]
-            own = chances[labels < classes].gather(1, labels[labels < classes, None])
-            nats -= float(((own * trained_on + 1 / classes) / (trained_on + 1)).log().sum())
-        return nats / math.log(2)
+            own = chances.gather(1, labels.clamp(max=classes - 1)[:, None])[:, 0]
+            nats.append(
+                (((own * trained_on + 1 / classes) / (trained_on + 1)).log() * (labels < classes)).sum()
+            )
+        return -sum(torch.stack(nats).tolist()) / math.log(2)
 
 
 def summed_products(blocks: Sequence[Tensor], weights: Sequence[Tensor]) -> Tensor:

@@ -1,0 +1,52 @@
+"""Run the benchmark: six tasks, any models, one leaderboard.
+
+examples:
+  phrase-probe suite                                      the default models
+  phrase-probe suite --model my-org/my-model --out mine   only yours; the leaderboard adds the published ones
+  phrase-probe suite --encoder diora --task entities similarity
+
+For each model and task, dev chooses the layer and the pooling. A run that was stopped goes on where it was.
+"""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+
+from probing.cli import suite_flags, sweep_flags
+from probing.cli.execution import add_execution_flags, execute
+from probing.cli.launch import launch
+from probing.cli.runtime_flags import add_runtime_flags
+from probing.compare import summarise
+from probing.sweep.shards import by_family
+from probing.tasks import SUITE
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--task", nargs="+", choices=tuple(SUITE), default=list(SUITE), help="(default: all)")
+    parser.add_argument(
+        "--data-dir",
+        type=Path,
+        metavar="DIR",
+        help="holds wnut17/, ewt/, litbank/, bird/ (default: download)",
+    )
+    parser.add_argument(
+        "--quick",
+        action="store_true",
+        help="only a check, into results-quick/suite: few sentences, small models",
+    )
+    sweep_flags.add_variant_flags(parser)
+    sweep_flags.add_model_flags(parser)
+    sweep_flags.add_output_flags(parser, "results/suite")
+    add_runtime_flags(parser)
+    add_execution_flags(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    suite_flags.fill_defaults(args)
+    variants, _ = suite_flags.variants_from(args)
+    return execute(args, variants, suite_flags.prepare, summarise, by_family)
+
+
+if __name__ == "__main__":
+    raise SystemExit(launch(__doc__, add_arguments, run))

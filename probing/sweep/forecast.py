@@ -1,0 +1,127 @@
+"""What a run will take, found by going through its plan without computing or storing anything."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from humanize import naturaldelta, naturalsize
+
+from baselines.encoder import PhraseEncoder, Sentences
+from baselines.runtime.matmul import linear
+from probing.records.schema import OK, Record, Row
+from probing.records.store import Store
+from probing.sweep.budget import OVERHEAD, cache_needs
+from probing.sweep.ledger import Ledger
+from probing.sweep.runner import Sweep
+from probing.sweep.schedule import Batch, batches
+from probing.sweep.tally import Tally
+from probing.vectors.blocks import Group
+
+# Loading the libraries and a model, and drawing the report.
+_FIXED_SECONDS = 20
+
+
+@dataclass
+class Forecast:
+    """The rows that a run would compute, and their cost.
+
+    Attributes:
+        operations: as many as the device could do at its full speed in the time that they take.
+        memory, disk: bytes at the peak.
+    """
+
+    tally: Tally = field(default_factory=Tally)
+    operations: float = 0.0
+    memory: int = 0
+    disk: int = 0
+    speed: float = 1.0
+
+    @property
+    def seconds(self) -> float:
+        """The time on an otherwise idle machine."""
+        return _FIXED_SECONDS + self.operations / self.speed
+
+    def __str__(self) -> str:
+        tally = self.tally
+        return (
+            f"Rows: {tally.computed} to compute, {tally.reused} already stored, "
+            f"{len(tally.problems)} unavailable. Expect about {naturaldelta(self.seconds)}, "
+            f"{naturalsize(OVERHEAD + self.memory)} of memory and {naturalsize(self.disk)} more on disk."
+        )
+
+
+class Rehearsal(Sweep):
+    """A sweep that only adds to `forecast`. Where a plan chooses on dev, a fairly wide variant wins.
+
+    Args:
+        disk_before: the bytes that earlier sweeps of the run will have left in the cache.
+    """
+
+    def __init__(self, sweep: Sweep, forecast: Forecast, disk_before: int) -> None:
+        vars(self).update(vars(sweep), store=_Unwritten(sweep.store.out))
+        self.ledger = Ledger(self.store, self.jobs, sweep.ledger.force, forecast.tally)
+        self._forecast, self._disk_before = forecast, disk_before
+        self._needs: dict[tuple[object, str], int] = {}
+
+    def run(self, rows: Sequence[Row], label: str = "variants") -> list[Record]:
+        forecast, rows = self._forecast, list(dict.fromkeys(rows))
+        work = batches(self.ledger.pending(rows), self.context, self.ledger.give_up)
+        widths = [encoder.dim for batch in work for encoder in batch.encoders] or [0]
+        for batch in work:
+            self._add(batch)
+            for job in batch.jobs:
+                dim = job.encoder.dim if job.encoder else 0
+                score = -abs(dim - float(np.percentile(widths, 75)))
+                self.ledger.records[job.row] = Record(job.row, job.key, OK, dim, dev=score, score=score)
+                forecast.tally.computed += 1
+        return [self.ledger.records[row] for row in rows]
+
+    def _add(self, batch: Batch) -> None:
+        forecast, context = self._forecast, self.context
+        if forecast.speed == 1:
+            forecast.speed = _speed(context.source.device)
+        for key, (size, encoder, sentences) in cache_needs(
+            context.source, batch.encoders, batch.span_sets
+        ).items():
+            if size and key not in self._needs:
+                self._needs[key] = size
+                forecast.operations += _encoding(encoder, sentences)
+        for experiment, jobs in batch.steps:
+            if encoders := [job.encoder for job in jobs if job.encoder]:
+                forecast.operations += experiment.operations(Group.of(encoders))
+        forecast.memory = max(forecast.memory, min(batch.size, context.memory))
+        scratch = max(0, batch.size - context.memory - context.source.host_memory)
+        forecast.disk = max(forecast.disk, self._disk_before + sum(self._needs.values()) + scratch)
+
+
+class _Unwritten(Store):
+    def put(self, record: Record, predictions: Mapping[str, np.ndarray] | None = None) -> None:
+        pass
+
+    def expect(self, records: Iterable[Record]) -> None:
+        pass
+
+
+def _encoding(encoder: PhraseEncoder, sentences: Sentences) -> float:
+    """The operations of a model's pass over a text. Those of a user's own encoder are not known."""
+    lengths = np.array([len(words) for words in sentences], dtype=float)
+    if hasattr(encoder, "trees"):
+        # A chart has n³/2 pairs of cells, and each costs a product and several passes over memory.
+        cell = getattr(encoder, "parameters", 0) ** 0.5 / 4
+        return float((lengths**3).sum() * 1.5 * cell * (cell + 200))
+    return float(3 * lengths.sum() * getattr(encoder.storage(), "parameters", 0))
+
+
+def _speed(device: torch.device) -> float:
+    """Operations a second in a large product: the best of a few."""
+    size = 1024 if device.type == "cpu" else 4096
+    matrix, times = torch.ones(size, size, device=device), []
+    for _ in range(4):
+        start = time.perf_counter()
+        float(linear(matrix, matrix)[0, 0])
+        times.append(time.perf_counter() - start)
+    return 2 * size**3 / min(times)

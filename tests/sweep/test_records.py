@@ -1,0 +1,184 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+from baselines.encoder import PhraseEncoder
+from probing import evaluate
+from probing.methods.table import METHODS
+from probing.records.formats import file_stem
+from probing.records.schema import Row
+from probing.records.store import Store
+from probing.sweep.published import publish
+from tests.conftest import TREEBANK
+from tests.sweep.conftest import ROOT
+from tests.tiny_models import Edges
+
+LENGTH = ("--encoder", "span-length")
+RELEASE = TREEBANK.parent / "release"
+
+
+@pytest.fixture
+def record(run, tmp_path):
+    run(*LENGTH)
+    return next((tmp_path / "out" / "records").glob("*span-length*"))
+
+
+def test_a_folder_of_the_first_release_is_reused_and_gives_the_same_values(command, tmp_path):
+    out = shutil.copytree(RELEASE / "results", tmp_path / "out")
+    stored = {path.name: path.read_bytes() for path in out.glob("records/*.json")}
+    for line in ("--task label control --seeds 2", "--method cluster --setting full"):
+        status, _, err = command("run", *LENGTH, "diora", *line.split(), "--data", TREEBANK, "--out", out)
+        assert status == 0 and err.startswith("0 rows computed") and "outdated" not in err, err
+    assert {path.name: path.read_bytes() for path in out.glob("records/*.json")} == stored
+    for path in (RELEASE / "results").glob("*.csv"):
+        before, after = pd.read_csv(path), pd.read_csv(out / path.name)
+        # Intervals of clusterings now cover the k-means seed too, and short bins of length are merged.
+        moved = ["format", "ci_low", "ci_high"] if path.stem in ("cluster", "summary") else ["format"]
+        if path.stem != "by_length":
+            pd.testing.assert_frame_equal(
+                after[before.columns.drop(moved)], before.drop(columns=moved), obj=path.name
+            )
+    store = Store(out)
+    assert all(np.load(store.predictions_path(r.row))["key"] == r.key for r in store.records())
+
+
+def test_a_field_at_its_default_is_no_part_of_a_rows_identity(record):
+    row = Row("probe", "treebank", "span-length", task="label", probe="linear")
+    assert json.loads(record.read_text())["row"] == row.identity and len(row.identity) == 5
+    assert (RELEASE / "results" / "records" / f"{file_stem(row)}.json").exists()
+    assert file_stem(replace(row, scaling="unit")) != file_stem(row)
+
+
+@pytest.mark.parametrize("name", ["{} (conflicted copy).json", "zz_0123456789ab.json", "{} 2.json"])
+def test_a_copy_never_overrides_a_record(name, record, command, table, tmp_path):
+    before, content = table().test_accuracy.tolist(), json.loads(record.read_text())
+    content["score"] = content["scores"]["test_accuracy"] = 99.0
+    (copy := record.with_name(name.format(record.stem))).write_text(json.dumps(content))
+    status, _, err = command("tables", "--out", tmp_path / "out")
+    assert status == 0 and copy.name in err and table().test_accuracy.tolist() == before and copy.exists()
+
+
+DAMAGE = {
+    "no scores": lambda content: content.update(scores={}),
+    "text for a score": lambda content: content["scores"].update(test_macro_f1="high"),
+    "no dev score": lambda content: content["scores"].pop("dev_accuracy"),
+    "ragged counts": lambda content: content["counts"][0].pop(),
+    "a lost count": lambda content: content["counts"].pop(),
+    "no labels": lambda content: content["details"].pop("labels"),
+    "a list for the details": lambda content: content.update(details=[]),
+    "an unknown axis": lambda content: content["row"].update(colour="red"),
+    "an unknown status": lambda content: content.update(status="fine"),
+    "a number for a time": lambda content: content["provenance"].update(created=1),
+    "no number": lambda content: content.update(score=float("nan")),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_a_record_with_wrong_contents_is_named_and_computed_again(damage, record, run, command, tmp_path):
+    DAMAGE[damage](content := json.loads(record.read_text()))
+    record.write_text(json.dumps(content))
+    status, out, err = command("tables", "--out", tmp_path / "out")
+    assert status == 0 and f"{record.name} is damaged" in err and "Nothing is missing" not in out
+    assert "1 row computed" in run(*LENGTH)[2]
+
+
+def test_rows_of_an_older_algorithm_keep_their_scores_and_are_counted(run, table, monkeypatch):
+    run(*LENGTH, "random")
+    before = table().set_index("encoder").test_accuracy
+    monkeypatch.setitem(METHODS, "probe", replace(METHODS["probe"], version=METHODS["probe"].version + 1))
+    err = run(*LENGTH)[2]
+    assert "2 rows computed" in err and "1 row outdated (random)" in err
+    assert table().set_index("encoder").test_accuracy.equals(before)
+    assert "outdated" not in run("--encoder", "random")[2]
+
+
+def test_reuse_keeps_the_time_of_creation(command, tmp_path):
+    data, out = shutil.copytree(TREEBANK, tmp_path / "trees"), tmp_path / "out"
+    line = ("run", "--data", data, "--out", out, *LENGTH)
+    command(*line)
+    created = {record.row: record.provenance["created"] for record in Store(out).records()}
+    (data / "test.mrg").write_text((data / "test.mrg").read_text().replace("(VP", "(XP"))
+    command(*line, "--task", "detect")
+    shutil.copy(TREEBANK / "test.mrg", data)
+    command(*line)
+    assert {r.row: r.provenance["created"] for r in Store(out).records() if r.ok} == created
+
+
+def test_published_rows_are_computed_again_once_and_compared(record, run, tmp_path):
+    content = json.loads(record.read_text())
+    content["score"] = content["scores"]["test_accuracy"] = content["score"] + 0.25
+    record.write_text(json.dumps(content))
+    publish(tmp_path / "out")
+    first, second = run(*LENGTH)[2], run(*LENGTH)[2]
+    assert "2 rows computed" in first and "phrase-probe tables" in first and "0 rows computed" in second
+    assert all("scores of 2 rows" in err and "the largest 0.25" in err for err in (first, second))
+
+
+def test_another_machines_rounding_does_not_change_a_plugins_key(treebank, tmp_path, monkeypatch):
+    class Scaled(Edges):
+        def encode(self, sentences, spans):
+            vectors = super().encode(sentences, spans) + 0.5
+            return vectors * (
+                1 + float(os.environ["ERROR"]) * torch.arange(vectors.numel()).view_as(vectors).sin()
+            )
+
+    keys = []
+    for error in ("0", "2e-7", "0.05"):
+        monkeypatch.setenv("ERROR", error)
+        evaluate(Scaled(), treebank, out=tmp_path)
+        keys += [record.key for record in Store(tmp_path).records() if record.row.encoder == "Scaled"]
+    assert keys[0] == keys[1] != keys[2]
+
+
+def test_a_plugins_blocks_follow_the_plugin(treebank):
+    class Half(Edges):
+        def __init__(self, name, factor):
+            self.fingerprint, self.factor = name, factor
+
+        def encode(self, sentences, spans):
+            return super().encode(sentences, spans) * self.factor
+
+    class Whole(PhraseEncoder):
+        dim = 2 * Edges.dim
+
+        def __init__(self, factor):
+            self.halves = [Half("left", factor), Half("right", factor)]
+
+        def blocks(self):
+            return self.halves
+
+        def encode(self, sentences, spans):
+            return torch.cat([half.encode(sentences, spans) for half in self.halves], 1)
+
+    seeing, blind = (evaluate(Whole(factor), treebank).test_accuracy[0] for factor in (1, 0))
+    assert seeing > blind + 5
+
+
+def test_debug_shows_where_an_error_came_from(run):
+    line = ("--encoder", "tests.tiny_models:Raises")
+    assert "Traceback" not in run(*line)[2] and "in encode" in run(*line, "--debug")[2]
+    assert "Traceback" in run("--encoder", "nothing", "--debug")[2]
+
+
+def test_closed_pipes_stop_no_work_and_hide_no_failure(flags, tmp_path):
+    reading, writing = os.pipe()
+    os.close(reading)
+    line = [
+        sys.executable,
+        "-m",
+        "probing.run",
+        *map(str, flags),
+        *LENGTH,
+        "tests.tiny_models:Raises",
+        "--debug",
+    ]
+    assert subprocess.run(line, cwd=ROOT, stdout=writing, stderr=writing).returncode == 2
+    assert "span-length" in (tmp_path / "out" / "summary.csv").read_text()

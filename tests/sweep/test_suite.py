@@ -1,0 +1,118 @@
+import json
+from dataclasses import replace
+
+import pytest
+
+from baselines.errors import Unavailable
+from probing.corpora import Dataset, Sentence
+from probing.sweep import suite
+from probing.tasks import SUITE, task_named
+from tests.conftest import downloaded
+from tests.tiny_models import write_random_bert
+
+
+@pytest.fixture
+def data(treebank, monkeypatch):
+    """The test treebank in the place of each dataset, with pairs and similarities made from its words."""
+
+    def paired(sentence):
+        pairs = [
+            ((i, i + 1), (i + 1, i + 2), "same" if tag[0] == "N" else "other")
+            for i, tag in enumerate(sentence.tags[1:])
+        ]
+        return replace(sentence, pairs=tuple(pairs))
+
+    def term(sentence):
+        return Sentence(
+            sentence.words[:2], ("", ""), (), related=((sentence.words[:1], 0.9), (("a", "box"), 0.1))
+        )
+
+    def mapped(name, change):
+        return Dataset(
+            name, *(tuple(map(change, own)) for own in (treebank.train, treebank.dev, treebank.test))
+        )
+
+    found = {name: mapped(name, term if name == "bird" else paired) for name in SUITE.values()}
+
+    def load(name, *args):
+        if name not in found:
+            raise Unavailable("no connection")
+        return found[name]
+
+    monkeypatch.setattr(suite, "load_data", load)
+    monkeypatch.setattr("probing.methods.probes.adam.FEWEST_STEPS", 20)
+    monkeypatch.setattr("probing.methods.probes.linear.LARGE_STRENGTHS", (0.1,))
+    return found
+
+
+@pytest.fixture
+def run(command, flags, data):
+    return lambda *args: command("suite", *flags[2:], "--pool", "first", "--layer", "last", *args)
+
+
+def test_the_default_grid(command):
+    listed = command("suite", "--list", "--model", "google-bert/bert-base-uncased")[1].splitlines()
+    assert len(listed) == 36 and {line.rpartition("=")[2] for line in listed} == {
+        "1",
+        "4",
+        "6",
+        "8",
+        "10",
+        "12",
+    }
+
+
+def test_every_task_runs_and_the_cache_does_not_grow(run, table, tmp_path):
+    status, _, err = run("--encoder", "bert", "tests.tiny_models:Edges")
+    scores = table("scores").dropna(subset="test_score")
+    assert status == 0 and not list((tmp_path / "cache").rglob("*.safetensors")), err
+    for encoder in ("bert", "tests.tiny_models:Edges"):
+        assert set(scores[scores.encoder == encoder].task) == set(SUITE)
+    assert set(scores.query("pool == 'sentence'").task) == {"similarity"}
+    costs = [json.loads(path.read_text())["provenance"] for path in (tmp_path / "out").glob("records/*bert*")]
+    assert [cost["parameters"] > 0 < cost["words_per_second"] for cost in costs if "parameters" in cost] == [
+        True
+    ]
+    assert "0 rows computed" in run("--encoder", "bert", "tests.tiny_models:Edges")[2]
+
+
+def test_what_is_unavailable_is_not_run_and_costs_no_result(run, table, data, tiny_bert, tmp_path):
+    line = ("--task", "entities", "similarity", "--offline", "--model", tiny_bert)
+    assert run(*line)[0] == 0
+    del data["wnut17"], data["ewt"]
+    assert run(*line, "nobody/nothing", "--task", "entities", "relations", "similarity")[0] == 0
+    ran = table("scores").query("encoder == 'bert'").groupby(["model", "task"]).status.first() == "ok"
+    assert ran[str(tiny_bert)].to_dict() == {"entities": True, "relations": False, "similarity": True}
+    assert len(ran["nobody/nothing"]) == 3 and not ran["nobody/nothing"].any()
+    assert (
+        run("--task", "relations", "--out", tmp_path / "empty")[0] == 2 and not (tmp_path / "empty").exists()
+    )
+
+
+def test_shards_take_whole_models(run, tiny_bert, tmp_path, table):
+    line = ("--task", "similarity", "--model", tiny_bert, write_random_bert(tmp_path / "other", seed=3))
+    for number in (1, 2):
+        assert run(*line, "--shard", f"{number}/2")[0] == 0
+        assert table("scores").groupby("model").size().tolist() == [2] * number
+
+
+@pytest.mark.parametrize(
+    ("task", "counts"),
+    [
+        ("constituents", [29200, 4592, 25375]),
+        ("entities", [1975, 836, 1079]),
+        ("relations", [5631, 1262, 6856]),
+        ("coreference", [11031, 3803, 3560]),
+        ("similarity", [0, 664, 2681]),
+    ],
+)
+def test_the_examples_of_the_real_data(task, counts, shared):
+    from baselines.runtime.settings import Runtime
+
+    name = SUITE[task]
+    dataset = (
+        downloaded(name)
+        if task == "constituents"
+        else suite.load_data(name, shared / "data/suite", Runtime(offline=True))
+    )
+    assert [len(task_named(task).of(dataset, split, 0).items) for split in ("train", "dev", "test")] == counts
