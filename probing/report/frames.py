@@ -9,7 +9,9 @@ import pandas as pd
 
 from probing.methods.table import METHODS
 from probing.records.schema import Record, Row
+from probing.report.leaderboard import leaderboard
 from probing.report.tidy import Line, Results, by_label, by_length
+from probing.tasks import SUITE
 
 _VARIANT = "encoder model subwords pool layer"
 _PROBE = f"dataset task probe {_VARIANT} projection"
@@ -32,12 +34,20 @@ _SCORES = (
 )
 _PAIRS = "dataset comparison encoder model other_encoder other_model difference p p_holm verdict"
 _PAIRS += " grid training_seeds"
+_OF_TASKS = " ".join(f"{task}_{column}" for task in SUITE for column in ("top", "pool", "layer"))
+_LEADERBOARD = (
+    f"encoder model mean tasks_run {' '.join(SUITE)} name kind source outdated parameters width "
+    "words_per_second best_subwords best_pool best_layer best_dev_mean dev_loss "
+    f"{' '.join(f'{task}_ci_low {task}_ci_high' for task in SUITE)} {_OF_TASKS}"
+)
 
+# `text` is a column of an export's index.
 TEXT_COLUMNS = frozenset(
     f"{_SETUP} comparison kind metric status versus_best label verdict other_encoder other_model outdated "
-    "grid training_seeds text".split()  # `text` is of an export's index
+    f"grid training_seeds name source best_subwords best_pool best_layer {_OF_TASKS} text".split()
 ) - {"clusters"}
 _COUNTS = "dim clusters seeds variants_tried gold predicted correct spans min_words max_words"
+_COUNTS += " tasks_run parameters width"
 
 
 def frame(lines: Iterable[Line], columns: str) -> pd.DataFrame:
@@ -71,7 +81,10 @@ def all_frames(results: Results) -> dict[str, pd.DataFrame]:
         [own for line in results.lines for own in parts(line)] for parts in (by_label, by_length)
     )
     answers = [answer for one in results.standings for answer in one.answers]
-    return {f"{method}.csv": method_frame(method, results) for method in methods} | {
+    frames = {f"{method}.csv": method_frame(method, results) for method in methods}
+    if board := leaderboard(results):
+        frames["leaderboard.csv"] = frame(board.lines, _LEADERBOARD)
+    return frames | {
         "scores.csv": frame(results.scores(), _SCORES),
         "summary.csv": frame((line for one in answers for line in one.lines), _SUMMARY),
         "pairs.csv": frame((line for one in answers for line in one.pairs()), _PAIRS),

@@ -12,24 +12,30 @@ from probing.encoders.families import SHIPPED
 from probing.methods.table import METHODS, TREES
 from probing.report import dataset, paper, tidy
 from probing.report.document import TEMPLATES, Block, Section, build, walk
+from probing.report.leaderboard import leaderboard
 from probing.report.table import Table, markdown_text, one_line, to_markdown, to_text, wrap
+from probing.tasks import SUITE
 
 HEADLINE = ("answer",)
 SUMMARY = (*HEADLINE, "checks", "layers", "paper")
 REPORT = (*HEADLINE, "checks", "layers", "errors", "paper", "clusters", "appendix", "missing")
+SUITE_TITLE = "The suite"
 NO_RECORDS = "There are no results yet."
 
-TEMPLATES.globals |= {"METHODS": METHODS, "TREES": TREES, "SHIPPED": (SHIPPED, *CHECKPOINTS)}
+TEMPLATES.globals |= {"METHODS": METHODS, "TREES": TREES, "SUITE": SUITE, "SHIPPED": (SHIPPED, *CHECKPOINTS)}
 TEMPLATES.globals |= {"views": dataset, "paper": paper, "tidy": tidy, "median": median}
 
 
 def outline(results: tidy.Results, templates: Sequence[str], damaged: Collection[Path] = ()) -> list[Section]:
-    """A section for each dataset, which holds those of the templates that have something to show."""
+    """The leaderboard, if any; then for each dataset, those of the templates that have something to show."""
     names = sorted({record.row.dataset for record in results.analysis.records})
     lost = sorted(path.name for path in damaged)
-    return [
+    sections = [
         Section(name, build(templates, data=dataset.Dataset(name, results), damaged=lost)) for name in names
     ]
+    if "answer" in templates and (board := leaderboard(results)):
+        sections.insert(0, Section(SUITE_TITLE, build(["leaderboard"], board=board)))
+    return sections
 
 
 def page(report: Sequence[Section], pictures: Mapping[str, bytes]) -> str:
@@ -55,8 +61,10 @@ def plain_text(blocks: Iterable[Block]) -> str:
 
 
 def headline_text(results: tidy.Results) -> str:
-    """The answer for each dataset, for the terminal."""
-    return plain_text(outline(results, HEADLINE)) or NO_RECORDS
+    """The answer for each dataset, for the terminal. The suite's is its leaderboard."""
+    sections = outline(results, HEADLINE)
+    only_suite = leaderboard(results) and all(one.setup.task in SUITE for one in results.standings)
+    return plain_text(sections[:1] if only_suite else sections) or NO_RECORDS
 
 
 def missing_text(results: tidy.Results, damaged: Collection[Path] = ()) -> str:

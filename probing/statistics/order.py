@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from itertools import filterfalse
 
-from baselines.pooling import ALL_POOLS
+from baselines.pooling import ALL_POOLS, POOLS
 from probing.encoders.families import FAMILIES, controls, is_control
 from probing.methods.table import METHODS, PROBES
 from probing.records.schema import BOUNDS, PAPER_CLUSTERS, Row
@@ -28,7 +28,7 @@ def layer_order(layer: str) -> tuple[bool, list[int], str]:
 
 def pool_order(pool: str) -> tuple[int, str]:
     """As the table of poolings lists them."""
-    return _rank(pool, (*ALL_POOLS,))
+    return _rank(pool, (*POOLS, *ALL_POOLS))
 
 
 def row_order(row: Row) -> tuple:

@@ -11,7 +11,8 @@ from probing.methods.table import current_versions
 from probing.records.formats import from_content
 from probing.records.schema import NOT_RUN, OK, Record, Row
 from probing.records.store import Store
-from probing.statistics.selection import best_of_families, sweep_setup
+from probing.statistics.selection import best_of_families, best_on_dev, sweep_setup
+from probing.tasks import SUITE, task_named
 
 BERT = "google-bert/bert-base-uncased"
 LABELS = ["NP", "VP", "PP", "S", "SBAR", "ADJP", "QP", "ADVP"]
@@ -187,3 +188,40 @@ def store(out, records):
     for record in records:
         Store(out).put(record)
     return out
+
+
+def _counted(row, skill, dim):
+    """A record of any task of the suite, whose predictions are right about `skill` percent of the time."""
+    metric = task_named(row.task).metric
+    random = np.random.default_rng(zlib.crc32(repr(astuple(row)).encode()))
+    gold, labels = np.arange(600) % 2, ["different", "same"]
+    predicted = np.where(random.random(600) < skill / 100, gold, 1 - gold)
+    counts = metric.counts(gold, predicted, labels).reshape(60, 10, -1).sum(1)
+    dev, score = float(skill), float(metric.score(counts.sum(0)))
+    scores = {f"dev_{metric.name}": dev, f"test_{metric.name}": score}
+    main = {"metric": metric.name, "dev": dev, "score": score, "counts": counts.T.tolist()}
+    return Record(row, "key", OK, dim, scores, {}, _provenance(row), versions=current_versions(row), **main)
+
+
+def suite(skills, tasks=tuple(SUITE), layers=(1, 4, 8), pools=("avg", "first")):
+    """The suite's records for each (encoder, model) and its skill. `first` and layer 4 are best, except
+    that similarity prefers `avg`.
+    """
+    records = []
+    for ((encoder, model), skill), task in product(skills.items(), tasks):
+        where = replace(sweep_setup(task_named(task).method, SUITE[task], task), encoder=encoder, model=model)
+        grid = product(["mean"], pools, map(str, layers)) if encoder == "bert" else [("", "", "")]
+        own = []
+        for subwords, pool, layer in grid:
+            row = replace(where, subwords=subwords, pool=pool, layer=layer)
+            level = (
+                skill - abs(int(layer or 4) - 4) - 6 * (pool == ("first" if task == "similarity" else "avg"))
+            )
+            own.append(clustering(row, level, dim=8) if row.split else _counted(row, level, 8))
+        if where.split:
+            best = best_on_dev(own)
+            own.append(clustering(replace(best.row, split="test"), best.dev, dim=8))
+        records += own
+    for record in records:
+        record.provenance.update(parameters=110_000_000, words_per_second=900.0)
+    return records

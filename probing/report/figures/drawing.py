@@ -43,7 +43,7 @@ STYLE = {
     "text.parse_math": False,  # PRP$ is a label
 }
 _DEFAULTS = {"panel": "", "x_axis": "", "y_axis": "", "tick": "", "style": 0, "across": 1}
-_DEFAULTS |= dict.fromkeys(("dashed", "boxed", "dotted", "shares"), False)
+_DEFAULTS |= dict.fromkeys(("dashed", "boxed", "dotted", "shares", "linear"), False)
 
 
 def draw(plot: Plot) -> tuple[bytes, bytes]:
@@ -148,7 +148,7 @@ def _heat(figure: Figure, frame: pd.DataFrame, panels: list[pd.DataFrame]) -> No
         for x, y, cell in zip(xs, ys, panel.itertuples(), strict=True):
             ink = "white" if pd.notna(cell.value) and scale(cell.value) > 0.6 else INK
             if pd.notna(cell.value) and not (first.shares and cell.value <= 0.5):
-                text = f"{cell.value:.{digits}f}"
+                text = f"{cell.value:.{digits}f}".replace("-0.0", "0.0").replace("-", "−")
                 axes.text(x + 0.5, y + 0.55, text, c=ink, ha="center", va="center", size=6.5, in_layout=False)
             if cell.dotted:
                 axes.plot(x + 0.88, y + 0.2, "o", color=ink, markersize=1.8)
@@ -168,7 +168,7 @@ def _heat(figure: Figure, frame: pd.DataFrame, panels: list[pd.DataFrame]) -> No
 def _curves(figure: Figure, frame: pd.DataFrame, panels: list[pd.DataFrame]) -> None:
     """Each `name` is a line through its `x` and `y` in a `style`, perhaps `dashed`; without `x`, a level.
 
-    The x-axis is logarithmic unless points have a `tick`.
+    The x-axis is logarithmic unless points have a `tick`, or are `linear`.
     """
     across = min(len(panels), 2)
     figure.set_size_inches(WIDTH, 2.9 * -(-len(panels) // across))
@@ -186,7 +186,7 @@ def _curves(figure: Figure, frame: pd.DataFrame, panels: list[pd.DataFrame]) -> 
         if len(ticks := panel[panel.tick != ""].drop_duplicates("x").sort_values("x")):
             ticks = ticks.iloc[:: 1 + len(ticks) // 16]
             axes.set_xticks(ticks.x, ticks.tick)
-        else:
+        elif not panel.linear.any():
             axes.set_xscale("log")
             axes.xaxis.set_major_formatter("{x:,.0f}")
             axes.xaxis.set_minor_locator(NullLocator())

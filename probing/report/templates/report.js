@@ -23,6 +23,7 @@ for (const figure of document.querySelectorAll(".sortable")) {
   });
 
   const filter = figure.querySelector("input");
+  if (!filter) continue;
   filter.hidden = false;
   filter.addEventListener("input", () => {
     const words = filter.value.toLowerCase().split(/\s+/);
