@@ -54,7 +54,7 @@ def _build_fits(index: int) -> bool:
         return True
     log.warning(
         "torch %s has no code for GPU %d (compute capability %d.%d), so --device auto uses the CPU and "
-        "--device cuda fails. Install a build that has: see the GPU section of docs/cluster.md",
+        "--device cuda fails. Install a build that has: see the GPU section of docs/gpus-and-slurm.md",
         torch.__version__, index, major, minor,
     )  # fmt: skip
     return False

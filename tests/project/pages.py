@@ -19,6 +19,7 @@ def commands(page):
     text = "\n".join(blocks(page, "sh")).replace("\\\n", " ")
     for name, words in re.findall(r"^(\w+)=\((.*?)\)", text, re.MULTILINE | re.DOTALL):
         text = text.replace(f'"${{{name}[@]}}"', " ".join(words.split()))
+    text = text.replace("./run_all.sh --suite", "phrase-probe suite")
     text = re.sub(r"\./run_all\.sh(?! --test| --setup)", "phrase-probe compare", text)
     for name, flags in re.findall(r"(?:phrase-probe |-m probing\.)([a-z]+)([^|<>;#\n]*)", text):
         module, parser = import_module(f"probing.{name}"), argparse.ArgumentParser(prog=name + flags)

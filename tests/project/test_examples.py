@@ -1,5 +1,6 @@
 """Runs the docs' commands and code, with small data and tiny models in place of those that they name."""
 
+import ast
 import io
 import shutil
 
@@ -7,6 +8,8 @@ import pytest
 import torch
 
 from diora_model.encoder import SHIPPED
+from probing.corpora import load_dataset
+from probing.tasks import TASKS
 from tests.conftest import TREEBANK
 from tests.elmo.tiny import write_random_elmo
 from tests.project.pages import PAGES, blocks, commands
@@ -43,6 +46,7 @@ def folder(page, tmp_path, monkeypatch):
     for probe in ("adam", "mlp"):
         monkeypatch.setattr(f"probing.methods.probes.{probe}.EPOCHS", 1)
         monkeypatch.setattr(f"probing.methods.probes.{probe}.FEWEST_STEPS", 4)
+    monkeypatch.setattr("probing.sweep.suite.load_data", lambda *args: load_dataset(TREEBANK))
     monkeypatch.setattr("probing.methods.probes.linear.LARGE_STRENGTHS", (0.1,))
     monkeypatch.setattr("probing.report.figures.drawing.draw", lambda plot: (b"png", b"pdf"))
     return tmp_path
@@ -56,12 +60,21 @@ def shrink(name, args, bert, elmo):
         small |= {"word_vectors": f"elmo:{elmo}" if args.recipe == "paper" else bert}
         small |= {"data": None} if args.no_dev else {}
         small |= {"seeds": 1, "grammar_steps": 2, "student_steps": 2}
+    elif name == "suite":
+        small |= {
+            "model": [bert],
+            "encoder": ["bert"],
+            "task": ["constituents"],
+            "pool": ["avg"],
+            "layer": ["1"],
+        }
+        small |= {"quick": False}
     elif name == "data":
         small |= {"data": None} if args.paths else {}
     elif name == "parse":
         small |= {} if args.fit_names else {"data": None}
     else:
-        small |= {"model": bert, "elmo": elmo}
+        small |= {"model": [bert], "elmo": [elmo]}
         if getattr(args, "encoder", "") is None:
             small |= {"pool": ["avg"], "layer": ["1"]}
     vars(args).update({flag: value for flag, value in small.items() if flag in vars(args)})
@@ -80,10 +93,58 @@ def test_commands(page, folder, models, command, monkeypatch):
         assert not module.run(args), args.command_line
 
 
+def is_binary_tree(spans, words):
+    return len({span[:2] for span in spans}) == words - 1 and (0, words) in {span[:2] for span in spans}
+
+
+def shape(tensor):
+    return tuple(tensor.shape)
+
+
+# What each page says of its code. `names` are the variables, and `shown` the values of the bare expressions.
+CLAIMS = {
+    "architecture.md": lambda names, shown: (
+        names["frame"].test_macro_f1.is_monotonic_decreasing
+        and names["frame"].task.tolist() == ["next-tag"] * 2
+    ),
+    "data.md": lambda names, shown: (
+        (0, len(shown[0][0]), "S") in shown[0][1] and len(names["sentences"]) == 25
+    ),
+    "diora.md": lambda names, shown: (
+        shape(shown[0]) == (2, names["encoder"].dim)
+        and is_binary_tree(shown[1][0], 7)
+        and names["trees"] == shown[1]
+        and 0 <= shown[2].item() < 70
+        and [shape(cell) for cell in shown[3]] == [(1, 96)] * 2
+        and all(cell.requires_grad for cell in shown[3])
+        and is_binary_tree(shown[4][0], 3)
+    ),
+    "elmo.md": lambda names, shown: shape(shown[1]) == (3, 4, 2 * shown[0].shape[1]) and len(shown[0]) == 2,
+    "models.md": lambda names, shown: (
+        names["frame"].encoder.tolist() == ["Trigrams", "majority"]
+        and names["frame"].test_accuracy.is_monotonic_decreasing
+    ),
+    "parsing.md": lambda names, shown: (
+        is_binary_tree(names["spans"], 4) and all(span[2] for span in names["spans"])
+    ),
+    "results.md": lambda names, shown: "NP" in set(names["labels"].label),
+    "scoring.md": lambda names, shown: 50 < shown[0] <= 100,
+    "variants.md": lambda names, shown: (
+        shown == [180] and (shape(names["vectors"]), names["vectors"].dtype) == ((2, 1536), torch.float32)
+    ),
+}
+
+
 @pages_with("python")
-def test_code(page, folder, models, command):
+def test_code(page, folder, models, command, monkeypatch):
     if page.name == "results.md":
         command("run", "--data", TREEBANK, "--encoder", "span-length")
-    given = {"path": SHIPPED / "diora.safetensors", "word_vectors": torch.randn(1, 3, 768)}
+    monkeypatch.setitem(TASKS, "next-tag", None)  # So that the page's entry is removed again.
+    names, shown = {"path": SHIPPED / "diora.safetensors", "word_vectors": torch.randn(1, 3, 768)}, []
     for source in blocks(page, "python"):
-        exec(source.replace("find_elmo(None", f"find_elmo({models[1]!r}"), given)
+        for node in ast.parse(source.replace("find_elmo(None", f"find_elmo({models[1]!r}")).body:
+            if isinstance(node, ast.Expr):
+                shown.append(eval(ast.unparse(node), names))
+            else:
+                exec(ast.unparse(node), names)
+    assert CLAIMS[page.name](names, shown)
