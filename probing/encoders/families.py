@@ -16,10 +16,13 @@ SHIPPED = "shipped"
 ALL = ("bert", "elmo", "elmo-ci", "diora", "diora-cb", "diora-cb-scores")
 # The family whose trees the others borrow, and the one whose width the projected families are reduced to.
 PARSER, CODE_SCORES = "diora", "diora-cb-scores"
+# For charts that serve a checkpoint's cells, its code scores and its trees.
+_READINGS_BYTES = 1 << 28
 
 
 def _diora(variant: Variant, resources: Resources) -> PhraseEncoder:
     from diora_model import DioraEncoder
+    from diora_model.readings import Readings
 
     return DioraEncoder(
         variant.model or None,
@@ -27,6 +30,7 @@ def _diora(variant: Variant, resources: Resources) -> PhraseEncoder:
         runtime=resources.runtime,
         elmo=resources.elmo,
         seed=resources.seed,
+        readings=resources.shared(Readings, lambda: Readings(_READINGS_BYTES)),
     )
 
 

@@ -14,7 +14,7 @@ _TIMED_WORDS = 2000
 
 
 def measure(encoder: PhraseEncoder, sentences: Sentences) -> Provenance:
-    """Time the whole model on the first few sentences, without the cache. One more sentence warms it up."""
+    """Time the whole model on the first few sentences. One more warms it up."""
     model = storage if isinstance(storage := encoder.storage(), Backbone) else encoder
 
     def read(some: Sentences) -> None:
@@ -23,11 +23,13 @@ def measure(encoder: PhraseEncoder, sentences: Sentences) -> Provenance:
         else:
             checked_vectors(model, some, [[(0, len(words))] for words in some]).cpu()
 
+    # Each is turned by one word, so that no encoder can have it stored.
+    sentences = [[*words[1:], words[0]] for words in sentences]
     totals = accumulate(map(len, sentences))
     timed = [
         words for words, total in zip(sentences, totals, strict=True) if total - len(words) < _TIMED_WORDS
     ]
-    read(sentences[-1:])
+    read([sentences[-1][::-1]])
     start = time.perf_counter()
     read(timed)
     cost = Provenance(words_per_second=round(sum(map(len, timed)) / (time.perf_counter() - start), 1))
