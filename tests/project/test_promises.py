@@ -1,4 +1,4 @@
-"""What was written against version 0.1.0 still works. Its results and training folders are tested elsewhere."""
+"""What was written against version 0.1.0 still works. Its stored folders are tested elsewhere."""
 
 import argparse
 import inspect
