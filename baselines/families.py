@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from baselines.catalogue import DEFAULT_DEPTH, DEFAULT_TRANSFORMER, MIX, PAPER_ELMO, SUBWORDS, Grid, Variant
 from baselines.encoder import PhraseEncoder
-from baselines.errors import unknown_name
+from baselines.errors import UserError, unknown_name
 from baselines.pooling import ATTENTION, EXTRA_POOLS, POOLS, SENTENCE_POOLS
 from baselines.resources import Resources
 
@@ -215,6 +215,8 @@ FAMILIES = {
 
 def family(encoder: str) -> Family:
     """The entry of that name, or a `UserError` that lists the names."""
+    if encoder.lower().startswith("diora"):
+        raise UserError(f"DIORA is not one of the baselines. Use probing.load_encoder({encoder!r})")
     if encoder not in FAMILIES:
         raise unknown_name("encoder", encoder, FAMILIES)
     return FAMILIES[encoder]

@@ -72,7 +72,7 @@ def evaluate(
     runtime = Runtime(device, cache_dir=None if cache_dir is None else Path(cache_dir), offline=offline)
     if name is None:
         # One built-in class serves many variants, whose rows must not replace each other.
-        built_in = type(encoder).__module__.startswith(("baselines.", "diora_model."))
+        built_in = type(encoder).__module__.startswith(("baselines.", "diora_model.", "probing."))
         name = type(encoder).__name__ + (f"-{encoder.fingerprint[:8]}" if built_in else "")
     out = out and Path(out).expanduser()
     registry = Registry(runtime, seed, own={name: encoder})

@@ -19,7 +19,7 @@ from probing.cli.execution import Work, add_execution_flags, execute
 from probing.cli.launch import launch
 from probing.cli.runtime_flags import add_runtime_flags
 from probing.cli.sweep_flags import whole_number
-from probing.methods.table import METHODS, PROBES, SCALINGS, SETTINGS, TREES
+from probing.methods.table import FEWEST_FOLDS, METHODS, MOST_FOLDS, PROBES, SCALINGS, SETTINGS, TREES
 from probing.records.schema import PAPER_CLUSTERS, Record
 from probing.sweep.request import Request, tasks_for
 from probing.sweep.rows import Rows
@@ -28,7 +28,7 @@ from probing.sweep.tally import Tally
 from probing.tasks import TASKS, task_named
 
 _FLAGS_OF = {
-    "probe": ("probe", "seeds"),
+    "probe": ("probe", "seeds", "folds"),
     "cluster": ("setting", "split", "trees", "clusters", "binarize", "scaling", "grid_on_test"),
 }
 
@@ -38,7 +38,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--task", nargs="+", choices=tuple(TASKS), help="(default: the one that fits the data)"
     )
-    parser.add_argument("--method", choices=tuple(METHODS), help="(default: the task's)")
+    parser.add_argument(
+        "--method", choices=[name for name in METHODS if name != "cv"], help="(default: the task's)"
+    )
     parser.add_argument("--projection", type=whole_number(1), metavar="WIDTH", help="reduce vectors by PCA")
 
     probe = parser.add_argument_group("--method probe")
@@ -46,6 +48,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--probe", nargs="+", choices=PROBES, help="mdl is online codelength (default: linear)"
     )
     probe.add_argument("--seeds", type=whole_number(1, 100), metavar="N", help="train N times (default: 1)")
+    probe.add_argument(
+        "--folds",
+        type=whole_number(FEWEST_FOLDS, MOST_FOLDS),
+        metavar="K",
+        help="nested cross-validation over all the data, in place of one split",
+    )
 
     cluster = parser.add_argument_group(
         "--method cluster",
@@ -75,12 +83,18 @@ def run(args: argparse.Namespace) -> int:
     for method, flags in _FLAGS_OF.items():
         if method not in methods and (given := [flag for flag in flags if getattr(args, flag)]):
             raise UserError(f"--{given[0].replace('_', '-')} goes with --method {method}")
+    if args.folds and (args.seeds or args.projection or args.probe not in (None, ["linear"])):
+        raise UserError(
+            "--folds trains the linear probe once, so leave out --probe, --seeds and --projection"
+        )
     return execute(args, sweep_flags.variants_from(args, sweep_flags.registry_from(args)), prepare, summarise)
 
 
 def prepare(args: argparse.Namespace, shard: Shard | None, tally: Tally) -> Work:
     """The one request that the flags describe."""
     registry, dataset = sweep_flags.registry_from(args), dataset_from(args)
+    if args.folds and not dataset.train:
+        raise UserError(f"--folds is for probes, and {dataset.name} has nothing to train on")
     request = Request(
         Rows(
             dataset.name,
@@ -88,6 +102,7 @@ def prepare(args: argparse.Namespace, shard: Shard | None, tally: Tally) -> Work
             args.clusters or PAPER_CLUSTERS,
             args.binarize or "right",
             args.scaling or "none",
+            args.folds or 0,
         ),
         sweep_flags.variants_from(args, registry),
         tasks_for(args.task, args.method, dataset.task),

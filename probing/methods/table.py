@@ -19,6 +19,8 @@ PROBES = {"linear": "Linear probe", "mlp": "MLP probe", "mdl": "Online codelengt
 SETTINGS = ("full", "max10")
 TREES = ("gold", "induced")
 SCALINGS = ("none", "unit")
+# The limits of cross-validation: inner folds need two others, and all the examples are held in memory.
+FEWEST_FOLDS, MOST_FOLDS, MOST_FOLDED = 3, 10, 20_000
 
 
 @dataclass(frozen=True)
@@ -125,6 +127,16 @@ METHODS = {
             replace(where, encoder=name, projection="none", assign="", scaling="none") for name in BOUNDS
         ],
         chosen_on=_clustering_choice,
+    ),
+    "cv": Method(
+        "probing.methods.folds.experiment:FoldsExperiment",
+        version=1,
+        sweep={"probe": "linear", "folds": 5},
+        task="label",
+        axes=("task", "probe", "folds"),
+        scores=("dev_accuracy", "test_accuracy", "test_macro_f1", "strength"),
+        title=lambda where: f"Linear probe of {_task_title(where)}, {where.folds}-fold cross-validation",
+        bounds=lambda where: [replace(where, encoder="majority", projection="none")],
     ),
     "cosine": Method(
         "probing.methods.cosine:CosineExperiment",

@@ -35,6 +35,7 @@ class Row:
         binarize: `right` or `left`; "" for induced trees.
         assign: `kmeans` or `argmax`; "" for the bounds.
         scaling: `none`, or `unit` for vectors that are standardised and then scaled to length one.
+        folds: of cross-validation; 0 for one split.
     """
 
     method: str
@@ -55,6 +56,7 @@ class Row:
     binarize: str = ""
     assign: str = ""
     scaling: str = "none"
+    folds: int = 0
 
     @property
     def identity(self) -> dict[str, str | int]:
@@ -85,6 +87,13 @@ class ProbeDetails(TypedDict, total=False):
     ]  # `mdl`: [training spans, bits per span on the next portion, dev accuracy]
 
 
+class FoldDetails(TypedDict, total=False):
+    """What cross-validation adds to `ProbeDetails`. Its test scores are over all the outer folds."""
+
+    inner: list[tuple[float, float]]  # for each outer fold, the signed score and log-likelihood of the inner
+    unit_folds: list[int]  # the outer fold of each unit of `Record.counts`
+
+
 class Cluster(TypedDict):
     """One cluster of the first seed."""
 
@@ -108,7 +117,7 @@ class ClusterDetails(TypedDict, total=False):
     clusters: list[Cluster]  # largest first; on test and `max10` only
 
 
-class Details(ProbeDetails, ClusterDetails):
+class Details(ProbeDetails, FoldDetails, ClusterDetails):
     """All that `Record.details` may hold."""
 
 

@@ -45,9 +45,9 @@ _LEADERBOARD = (
 TEXT_COLUMNS = frozenset(
     f"{_SETUP} comparison kind metric status versus_best label verdict other_encoder other_model outdated "
     f"grid training_seeds name source best_subwords best_pool best_layer {_OF_TASKS} text".split()
-) - {"clusters"}
+) - {"clusters", "folds"}
 _COUNTS = "dim clusters seeds variants_tried gold predicted correct spans min_words max_words"
-_COUNTS += " tasks_run parameters width"
+_COUNTS += " tasks_run parameters width folds"
 
 
 def frame(lines: Iterable[Line], columns: str) -> pd.DataFrame:
@@ -88,6 +88,10 @@ def all_frames(results: Results) -> dict[str, pd.DataFrame]:
         "scores.csv": frame(results.scores(), _SCORES),
         "summary.csv": frame((line for one in answers for line in one.lines), _SUMMARY),
         "pairs.csv": frame((line for one in answers for line in one.pairs()), _PAIRS),
-        "per_label.csv": frame(labels, f"{_PROBE} label gold predicted correct precision recall f1 outdated"),
-        "by_length.csv": frame(lengths, f"{_PROBE} min_words max_words spans correct accuracy outdated"),
+        "per_label.csv": frame(
+            labels, f"{_PROBE} label gold predicted correct precision recall f1 outdated folds"
+        ),
+        "by_length.csv": frame(
+            lengths, f"{_PROBE} min_words max_words spans correct accuracy outdated folds"
+        ),
     }

@@ -15,6 +15,7 @@ from probing.statistics.analysis import Analysis
 from probing.statistics.breakdowns import label_scores, length_scores
 from probing.statistics.comparisons import Comparison, Entry, Gap, kind, score
 from probing.statistics.grids import answers
+from probing.statistics.intervals import intervals
 from probing.statistics.selection import family, variant
 from probing.statistics.training import training_scores
 
@@ -120,6 +121,10 @@ class Standings:
             dev_score=entry.on_dev and entry.on_dev.dev, dev_median=entry.dev_median, median=entry.median
         )
         line["variants_tried"] = int(line["ok"]) if line["kind"] == "bound" else entry.variants_tried
+        if where.folds:  # The entry's score is that of the choice, and not that of its stored row.
+            line.update(
+                zip(("ci_low", "ci_high"), intervals([entry.record]).get(entry.row, ()), strict=False)
+            )
         if not self.measure.counted:
             line.update(ci_low=None, ci_high=None)
         gap = self.comparison.gap(entry.record, best.record) if best else None
@@ -183,13 +188,14 @@ def comparison_name(where: Row) -> str:
         where.binarize != "right" and where.binarize,
         where.assign != "kmeans" and where.assign,
         where.scaling != "none" and where.scaling,
+        where.folds and f"folds{where.folds}",
     )
     parts = (where.method, where.task, where.probe, where.setting, where.trees, where.split, *unusual)
     return "/".join(part for part in parts if part)
 
 
 def _verdict(record: Record, best: Entry | None, gap: Gap | None) -> dict[str, Any]:
-    if best and best.record is record:
+    if best and best.row == record.row:
         return {"versus_best": "best"}
     if gap is None:
         return {}

@@ -12,6 +12,7 @@ from probing.methods.table import METHODS
 from probing.records.schema import BOUNDS, NOT_RUN, Record, Row
 from probing.statistics.comparisons import Comparison, Entry, score
 from probing.statistics.intervals import Interval, intervals
+from probing.statistics.nesting import nested
 from probing.statistics.order import row_order
 from probing.statistics.selection import Family, best_on_dev, family, sweep_setup, variant
 from probing.tasks import TASKS, task_named
@@ -87,7 +88,7 @@ class Analysis:
 
     def _bounds(self, where: Row) -> list[Entry]:
         """The bounds on the same spans. They hold whatever the probe, projection or number of clusters."""
-        spans = attrgetter("method", "dataset", "task", "setting", "trees", "split", "binarize")
+        spans = attrgetter("method", "dataset", "task", "setting", "trees", "split", "binarize", "folds")
         names = [bound.encoder for bound in METHODS[where.method].bounds(where)]
         found: dict[str, Entry] = {}
         for record in self.rows:
@@ -119,7 +120,7 @@ class Analysis:
         absent = Record(row, "", NOT_RUN + "the variant chosen on dev has not been run in this comparison")
         tried = swept if carried else own
         unfinished = len(self._groups[tried[0].row.setup][name]) - len(tried)
-        return Entry(self.by_row.get(row, absent), tried, scored, winner, unfinished)
+        return Entry(nested(self.by_row.get(row, absent), scored), tried, scored, winner, unfinished)
 
 
 def _without_scores(where: Row, member: Record, status: str) -> Record:

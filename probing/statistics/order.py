@@ -38,6 +38,7 @@ def row_order(row: Row) -> tuple:
         _rank(row.method, (*METHODS,)),
         _rank(row.task, ("", *TASKS)),
         _rank(row.probe, (*PROBES,)),
+        row.folds,
         _rank(row.projection, ("none",)),
         _rank(row.scaling, ("none",)),
         _rank(row.split, ("test", "all", "dev")),

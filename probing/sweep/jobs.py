@@ -70,6 +70,7 @@ class Jobs:
             [model and model.fingerprint for model in (encoder, parser)],
             self._registry.seed,
             self._registry.runtime.precision,
+            *([self._groups] if row.folds else []),
         )
         return Job(row, key, encoder, parser)
 
@@ -131,6 +132,8 @@ class Jobs:
             return encoder
         if not row.probe:
             raise Inapplicable(PROBES_ONLY)
+        if row.folds:
+            raise Inapplicable("a learned pooling would have seen the labels of the folds that score it")
         if (key := (id(encoder), row.task)) not in self._derived:
             dataset, seed = self._context.dataset, self._context.seed
             self._derived[key] = TrainedPooling(encoder, _task(row).of(dataset, "train", seed), seed)
@@ -138,6 +141,12 @@ class Jobs:
 
     def _load(self, variant: Variant) -> PhraseEncoder:
         return self._registry.load(variant, self._sample)
+
+    @cached_property
+    def _groups(self) -> str:
+        """Folds depend on the sentences' groups, which the dataset's fingerprint leaves out."""
+        dataset = self._context.dataset
+        return digest([sentence.group for sentence in (*dataset.train, *dataset.dev, *dataset.test)])
 
     @cached_property
     def _sample(self) -> list[tuple[str, ...]]:

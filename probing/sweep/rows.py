@@ -37,6 +37,7 @@ class Rows:
 
     Attributes:
         width: project every encoder to this width.
+        folds: cross-validate the probes in this many folds.
     """
 
     dataset: str
@@ -44,6 +45,7 @@ class Rows:
     clusters: int = PAPER_CLUSTERS
     binarize: str = "right"
     scaling: str = "none"
+    folds: int = 0
 
     def of(self, variants: Sequence[Variant], method: str, **settings: Any) -> list[Row]:
         """Each variant under a method's settings, and then the bounds, which have no replicates."""
@@ -63,10 +65,11 @@ class Rows:
         replicates: Iterable[int] = (0,),
     ) -> list[Row]:
         """The rows of each task, probe and replicate."""
+        method, folds = "cv" if self.folds else "probe", self.folds
         return [
             row
             for task, probe, replicate in product(tasks, probes, replicates)
-            for row in self.of(variants, "probe", task=task, probe=probe, replicate=replicate)
+            for row in self.of(variants, method, task=task, probe=probe, replicate=replicate, folds=folds)
         ]
 
     def clusterings(

@@ -19,7 +19,8 @@ pytestmark = pytest.mark.heavy
 
 
 def pages_with(language):
-    pages = [page for page in PAGES if blocks(page, language)]
+    # tests/classifier runs the tutorial as it is written.
+    pages = [page for page in PAGES if blocks(page, language) and page.name != "classifier.md"]
     return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
 
 
@@ -88,6 +89,8 @@ def test_commands(page, folder, models, command, monkeypatch):
         (folder / "runs" / "mine").mkdir(parents=True)
         shutil.copy(SHIPPED / "diora.safetensors", folder / "runs" / "mine" / "best.safetensors")
     for module, args in commands(page):
+        if module.__name__.removeprefix("probing.") in ("fit", "predict", "embed", "nearest"):
+            continue
         monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(b"The cat sat.\n")))
         shrink(module.__name__.removeprefix("probing."), args, *models)
         assert not module.run(args), args.command_line

@@ -1,0 +1,86 @@
+"""A classifier's file: safetensors, with four float32 tensors and a description as JSON."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
+
+from baselines.errors import UserError
+from baselines.runtime.files import write_atomically
+
+FORMAT_VERSION = 1
+_KEY = "classifier"
+
+
+class Description(msgspec.Struct, frozen=True):
+    """All that a classifier holds besides its tensors.
+
+    Attributes:
+        model: the name or absolute path of the encoder's weights.
+        elmo: the same for the ELMo whose word vectors a DIORA reads.
+        revision: the hub's commit, or a hash of the model's files.
+        fingerprint: of the encoder in float32.
+        in_context: whether its examples had sentences around them.
+        strength: scikit-learn's C.
+        scores: the estimates that `fit` printed, in percent.
+        mistakes_hash: of the CSV file that was written with it, by which `fit` knows that file as its own.
+    """
+
+    labels: list[str]
+    encoder: str
+    model: str
+    subwords: str
+    pool: str
+    layer: str
+    elmo: str
+    seed: int
+    revision: str
+    fingerprint: str
+    in_context: bool
+    strength: float
+    examples: int
+    scores: dict[str, float] = {}
+    mistakes_hash: str = ""
+
+
+class Linear(NamedTuple):
+    """The logits of a vector x are `weights @ ((x - mean) / deviation) + bias`."""
+
+    mean: np.ndarray
+    deviation: np.ndarray
+    weights: np.ndarray
+    bias: np.ndarray
+
+
+def write_classifier(path: Path, description: Description, linear: Linear) -> None:
+    """Replace `path` atomically."""
+    metadata = {"format": str(FORMAT_VERSION), _KEY: msgspec.json.encode(description).decode()}
+    tensors = {name: np.ascontiguousarray(values) for name, values in linear._asdict().items()}
+    write_atomically(path, save(tensors, metadata))
+
+
+def read_classifier(path: Path) -> tuple[Description, Linear]:
+    """What `write_classifier` wrote, or a `UserError`."""
+    if not path.is_file():
+        raise UserError(f"{path}: there is no such file")
+    try:
+        with safe_open(path, framework="np") as file:
+            metadata = file.metadata() or {}
+            if _KEY not in metadata:
+                raise UserError(f"{path} is not a classifier that `phrase-probe fit` wrote")
+            if (version := metadata.get("format")) != str(FORMAT_VERSION):
+                raise UserError(f"{path} has format {version}, from a newer phrase-probe; upgrade to read it")
+            description = msgspec.json.decode(metadata[_KEY], type=Description)
+            linear = Linear(*(file.get_tensor(name).copy() for name in Linear._fields))
+    except (SafetensorError, msgspec.DecodeError) as error:
+        raise UserError(f"{path} is damaged, or is not a classifier ({error})") from None
+    classes, dim = len(description.labels), linear.mean.size
+    fits = [values.shape for values in linear] == [(dim,), (dim,), (classes, dim), (classes,)]
+    if not (fits and all(np.isfinite(values).all() for values in linear) and linear.deviation.all()):
+        raise UserError(f"{path} is damaged: its tensors are not finite, or do not fit its labels")
+    return description, linear

@@ -1,0 +1,40 @@
+"""Write a vector for each phrase of a file, in order, as a float32 NumPy array. Empty rows get none.
+
+examples:
+  phrase-probe embed phrases.txt --out vectors.npy
+  phrase-probe embed terms.csv --out vectors.npy --encoder bert --pool endpoint --layer 8
+
+A second file, here vectors.npy.json, names the variant and the model's revision.
+"""
+
+from __future__ import annotations
+
+import argparse
+import logging
+from pathlib import Path
+
+from probing.cli import phrase_flags
+from probing.cli.launch import launch
+
+log = logging.getLogger("probing.embed")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("input", metavar="INPUT", help=phrase_flags.INPUT_HELP)
+    parser.add_argument("--out", type=Path, required=True, metavar="FILE.npy", help="the file to write")
+    parser.add_argument("--force", action="store_true", help="replace a file that embed did not write")
+    phrase_flags.add_input_flags(parser)
+    phrase_flags.add_encoder_flags(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    chunks, encoder = phrase_flags.chunks_from(args), phrase_flags.encoder_from(args)
+
+    from probing.embedding.files import write_vectors
+
+    rows = write_vectors(args.out.expanduser(), encoder, chunks, args.force)
+    log.info("Wrote %s vectors of width %s to %s (%s)", f"{rows:,}", encoder.dim, args.out, encoder.variant)
+
+
+if __name__ == "__main__":
+    raise SystemExit(launch(__doc__, add_arguments, run))

@@ -1,0 +1,40 @@
+"""Label phrases with a classifier that `fit` saved.
+
+  phrase-probe predict terms.safetensors new.csv > labelled.csv
+
+It prints CSV: the input's rows and columns in their order, then `phrase` (unless the input has it),
+`prediction` and `probability`. Text that a spreadsheet would run, or pandas would read as missing, has an
+apostrophe in front.
+"""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from dataclasses import asdict
+
+from probing.cli import phrase_flags
+from probing.cli.launch import launch
+from probing.cli.runtime_flags import add_runtime_flags, runtime_from
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("classifier", metavar="FILE", help="what fit wrote")
+    parser.add_argument("input", metavar="INPUT", help=phrase_flags.INPUT_HELP)
+    parser.add_argument("--model", metavar="NAME|PATH", help="where its model is now, if that has moved")
+    parser.add_argument("--elmo", metavar="NAME|DIR", help="the same for the ELMo that its DIORA reads")
+    phrase_flags.add_input_flags(parser)
+    add_runtime_flags(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    from probing.classifier.model import load_classifier
+
+    classifier = load_classifier(
+        args.classifier, model=args.model, elmo=args.elmo, **asdict(runtime_from(args))
+    )
+    classifier.write_csv(phrase_flags.chunks_from(args), sys.stdout)
+
+
+if __name__ == "__main__":
+    raise SystemExit(launch(__doc__, add_arguments, run))
