@@ -14,12 +14,13 @@ from collections.abc import Collection, Iterable, Mapping
 from os.path import lexists
 from pathlib import Path
 from typing import Any
+from zipfile import ZipFile
 
 from baselines.errors import UserError
-from baselines.runtime.files import write_atomically
+from baselines.runtime.files import atomic_path, write_atomically
 from probing.methods.table import METHODS
 
-MANIFEST, HISTORY = "outputs.json", ".outputs-history"
+MANIFEST, HISTORY, BACKUP = "outputs.json", ".outputs-history", ".outputs-0.1.zip"
 FORMAT_VERSION = 1
 
 _OUR_NAMES = re.compile(
@@ -75,7 +76,7 @@ class Folder:
         """Whether this file is there, and as we wrote it."""
         if (content := self.contents.get(name)) is None:
             return False
-        noted = [*self._history.get(name, []), self._manifest.get("hashes", {}).get(name)]
+        noted = self._noted(name)
         if content_hash(name, content) in noted:
             return True
         if "hashes" in self._manifest or (any(noted) and not self._manifest) or not self._has_records:
@@ -111,6 +112,7 @@ class Folder:
         old = {
             name: content_hash(name, own) for name, own in self.contents.items() if own and self.owns(name)
         }
+        self._keep_copies([name for name in old if old[name] not in (*self._noted(name), hashes.get(name))])
         if old != hashes:
             history = {name: set(noted) for name, noted in self._history.items()}
             for name, noted in (*old.items(), *hashes.items()):
@@ -123,6 +125,19 @@ class Folder:
             (self.out / name).unlink(missing_ok=True)
         if (self._stamps, self._manifest.get("hashes")) != (stamps, hashes):
             self._write(MANIFEST, files=stamps, hashes=hashes)
+
+    def _noted(self, name: str) -> list[str | None]:
+        return [*self._history.get(name, []), self._manifest.get("hashes", {}).get(name)]
+
+    def _keep_copies(self, names: Collection[str]) -> None:
+        """A file that is known only by its form may hold an edit."""
+        if names:
+            with (
+                atomic_path(self.out / BACKUP) as scratch,
+                ZipFile(scratch, "w", strict_timestamps=False) as archive,
+            ):
+                for name in names:
+                    archive.write(self.out / name, name)
 
     def _refuse(self, names: Iterable[str]) -> None:
         if paths := [str(self.out / name) for name in names]:

@@ -155,7 +155,7 @@ def to_latex(table: Table) -> str:
     headings[0] = rules + headings[0]
     cells = pd.DataFrame([[*map(_latex, row)] for row in table.rows])
     cells.loc[list(accumulate(map(len, table.sections[:-1]))), 0] = r"\midrule{}" + cells[0]
-    cells.columns = pd.MultiIndex.from_arrays([groups, headings] if table.groups else [headings])
+    cells.columns = [groups, headings] if table.groups else headings
     kinds = (
         r"p{0.65\linewidth}" if max(map(len, own)) > 60 else "l" if column.text else "r"  # long text wraps
         for column, own in zip(table.columns, zip(*table.rows, strict=True), strict=True)

@@ -139,7 +139,7 @@ class Standings:
     def changes(self) -> list[Line]:
         """The wider comparison's lines whose variant is not the one chosen here."""
         chosen = {line["row"] for line in self.lines}
-        return [line for line in self.answers[-1].rivals if line["row"] not in chosen]
+        return [line for line in self.answers[-1].lines if line["entry"].scored and line["row"] not in chosen]
 
     @cached_property
     def variants(self) -> list[Line]:

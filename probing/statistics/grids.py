@@ -13,18 +13,15 @@ from probing.tasks import SUITE
 def answers(analysis: Analysis) -> Iterator[dict[str, Comparison]]:
     """For each setup, its comparison by grid: `paper`, `all`, or both in that order.
 
-    There is no `all` where it had no more to choose from, or where its choice was not run. There is no
-    `paper` beside it for the suite's tasks, which have a grid of their own.
+    There is no `all` where it had no more to choose from. There is no `paper` beside it for the suite's
+    tasks, which have a grid of their own.
     """
     extra = {record.row for record in analysis.rows if not in_paper_grid(record.row)}
     inside = Analysis(own for own in analysis.rows if own.row not in extra) if extra else analysis
     for where, wide in analysis.comparisons.items():
         narrow = inside.comparisons.get(where)
-        scored = any(own.row in extra for entry in wide.entries for own in entry.scored)
-        tried = any(own.row in extra for entry in wide.entries for own in entry.tried)
-        if narrow is None or ((scored or tried) and (where.task in SUITE or not narrow.rivals)):
+        has_more = any(own.row in extra for entry in wide.entries for own in (*entry.scored, *entry.tried))
+        if narrow is None or (has_more and (where.task in SUITE or not narrow.rivals)):
             yield {"all": wide}
-        elif scored or (tried and len(wide.rivals) == len(narrow.rivals)):
-            yield {"paper": narrow, "all": wide}
         else:
-            yield {"paper": narrow}
+            yield {"paper": narrow, "all": wide} if has_more else {"paper": narrow}

@@ -65,6 +65,14 @@ def test_extra_variants_that_lose_on_dev_change_nothing_but_the_count():
     assert "all variants: dev chooses the same variants" in said(records)
 
 
+def test_an_extra_variant_that_wins_on_dev_and_has_no_test_score_is_missing():
+    records = [*bert("max", 40), *bert("first", 60, splits=["dev"]), *clustered("diora", "shipped", 50)]
+    text = said(records)
+    assert "same variants" not in text and "Not run, so not compared: BERT-base." in text
+    assert "(word pooling, first, layer 6) not run" in outline.missing_text(Results(records))
+    assert lines(named(records)["table-1"])["BERT-base, all variants"][0] == "not run"
+
+
 def test_a_grid_that_did_not_run_has_no_rows():
     for pool, grid in [("max", "paper"), ("first", "all")]:
         assert set(all_frames(Results(bert(pool, 40)))["summary.csv"].grid) == {grid}

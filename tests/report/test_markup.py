@@ -23,6 +23,13 @@ def test_markdown_cells_render_as_their_text():
     assert [html.unescape(cell) for cell in cells] == WORDS
 
 
+def test_latex_has_its_headings_and_rules():
+    plain = Table("t", "", [Column("a", text=True), Column("95%")], [[["x", "1"]], [["y", "2"]]])
+    body = re.search(r"toprule\n(.*)\\bottomrule", to_latex(plain), re.DOTALL)[1]
+    assert body.splitlines() == [r"a & 95\% \\", r"\midrule", r"x & 1 \\", r"\midrule{}y & 2 \\"]
+    assert r"\cmidrule(lr){2-2}w & \# \\" in to_latex(TABLE)
+
+
 def compile_latex(folder, body):
     if not shutil.which("pdflatex"):
         pytest.skip("pdflatex is not on the PATH")

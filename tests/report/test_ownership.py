@@ -2,7 +2,9 @@
 
 import json
 import shutil
+import time
 from concurrent.futures import ThreadPoolExecutor
+from zipfile import ZipFile
 
 import pytest
 
@@ -96,8 +98,12 @@ def test_a_folder_without_hashes_is_known_by_its_records(tmp_path):
     shutil.rmtree(tmp_path / "records")
     with pytest.raises(UserError, match="probe.csv"):
         check_folder(tmp_path)
+    table = tmp_path / "tables/toy_labels.md"
+    table.write_bytes(table.read_bytes() + b"my note")
     write_all(store(tmp_path, MORE))
     assert "diora" in (tmp_path / "probe.csv").read_text()
+    with ZipFile(tmp_path / ".outputs-0.1.zip") as copies:
+        assert copies.read("tables/toy_labels.md").endswith(b"my note")
 
 
 @pytest.mark.parametrize("writes", [0, 1, 4, 12])
@@ -133,5 +139,6 @@ def test_a_check_passes_while_another_run_writes(tmp_path):
         writing = pool.submit(write)
         while not writing.done():
             check_folder(tmp_path)
+            time.sleep(0.005)
     writing.result()
     assert (tmp_path / "tables/other_labels.md").exists()
