@@ -37,7 +37,8 @@ class Ledger:
 
     def pending(self, rows: Sequence[Row]) -> list[Job]:
         """The jobs that these rows still need. Rows that are stored or cannot be had are settled here."""
-        jobs, blocked, found = [], {}, []
+        jobs, found = [], []
+        blocked: dict[Row, Exception] = {}
         for row in (row for row in rows if row not in self.records):
             try:
                 job = self._jobs.of(row)
