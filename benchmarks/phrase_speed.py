@@ -99,13 +99,13 @@ def compare(args: argparse.Namespace, rows: Sequence[Row], data: Path, fitted: C
         show(f"transformers, batch {size}", *timed(partial(loop, size)))
     for layer in ("last", "50%"):
         classifier, out = load_classifier(fitted(layer)), data.with_name("timed.npy")
-        classifier.predict(["Warming up."], [[(0, 7)]])
-        show(
-            f"predict, layer {layer}",
-            *timed(partial(classifier.write_csv, read_phrases(data), io.StringIO())),
-        )
-        work = partial(write_vectors, out, classifier.encoder, read_phrases(data), force=False)
-        show(f"embed, layer {layer}", *timed(work))
+        for name, work in (
+            ("predict", partial(classifier.write_csv, read_phrases(data), io.StringIO())),
+            ("embed", partial(write_vectors, out, classifier.encoder, read_phrases(data), force=False)),
+        ):
+            # This also replaces the hidden states that the encoder keeps from its latest text.
+            classifier.predict(["Warming up."], [[(0, 7)]])
+            show(f"{name}, layer {layer}", *timed(work))
 
 
 def drawn_rows() -> list[Row]:
