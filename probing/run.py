@@ -113,7 +113,13 @@ def prepare(args: argparse.Namespace, shard: Shard | None, tally: Tally) -> Work
         grid=args.grid_on_test,
         shard=shard,
     )
-    return [(request, sweep_flags.sweep_from(args, dataset, registry, tally))]
+    sweep = sweep_flags.sweep_from(args, dataset, registry, tally)
+    if args.folds:
+        from probing.methods.folds.experiment import FoldsExperiment
+
+        for where in dict.fromkeys(row.setup for row in request.first_rows(sweep) if row.folds):
+            FoldsExperiment(sweep.context, where).check()
+    return [(request, sweep)]
 
 
 def summarise(args: argparse.Namespace, records: Sequence[Record]) -> str:

@@ -37,7 +37,7 @@ _REMEDY = "Check the name, run once with a connection, or give a folder with --m
 
 
 class Pretrained:
-    """A transformer named by its hub id or folder. Each part loads when it is first asked for.
+    """A transformer named by its hub id, `ID@COMMIT` or folder. Each part loads when it is first asked for.
 
     Attributes:
         revision: the hub's commit, or a hash of the folder's files.
@@ -55,7 +55,8 @@ class Pretrained:
             files = (path for path in folder.iterdir() if path.suffix in _MODEL_FILES and path.is_file())
             self.revision = file_digest(*sorted(files))
         else:
-            folder = self._snapshot()
+            self.name, _, commit = self.name.partition("@")
+            folder = self._snapshot(commit or _PINNED.get(self.name))
             self.revision = folder.name
         self._folder = folder
 
@@ -156,10 +157,10 @@ class Pretrained:
             raise UserError(f"{self.name} is not a text model with one stack of layers: no {attribute}")
         return size
 
-    def _snapshot(self) -> Path:
+    def _snapshot(self, commit: str | None) -> Path:
         from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
 
-        request: dict[str, Any] = {"filename": "config.json", "revision": _PINNED.get(self.name)}
+        request: dict[str, Any] = {"filename": "config.json", "revision": commit}
         try:
             cached = try_to_load_from_cache(self.name, **request)
             with _quiet():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import re
 from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
@@ -82,7 +83,8 @@ def load_classifier(
         raise Unavailable(f"{path} needs the model {saved.model}", "Say where it is now with --model")
     axes: dict[str, Any] = {"subwords": saved.subwords, "pool": saved.pool, "layer": saved.layer}
     load = partial(load_encoder, saved.encoder, **axes, elmo=elmo or saved.elmo, seed=saved.seed, **runtime)
-    source = model or saved.model
+    is_commit = re.fullmatch("[0-9a-f]{40}", saved.revision)
+    source = model or (f"{saved.model.partition('@')[0]}@{saved.revision}" if is_commit else saved.model)
     exact = load(model=source, precision="float32")
     if (revision := exact.about.get("revision", "")) != saved.revision:
         raise UserError(

@@ -18,6 +18,8 @@ from baselines.catalogue import DEFAULT_TRANSFORMER
 from baselines.errors import Unavailable, UserError
 from baselines.runtime.settings import Runtime
 from baselines.transformer.hub import Pretrained
+from probing import load_classifier
+from probing.classifier import EXAMPLE
 
 httpx = importlib.import_module(errors.HTTPError.__module__.partition(".")[0])
 
@@ -133,3 +135,11 @@ def test_refusals_are_told_apart(hub, refusal, message):
     del hub.files["config.json"]
     with pytest.raises(UserError, match=message):
         Pretrained(NAME, Runtime())
+
+
+def test_a_classifier_keeps_its_commit_when_the_hub_moves_on(hub, command, tmp_path, monkeypatch):
+    flags = ("--model", NAME, "--pool", "avg", "--layer", 1, "--folds", 3)
+    assert command("fit", "--data", EXAMPLE, "--out", tmp_path / "c", *flags)[0] == 0
+    monkeypatch.setitem(globals(), "COMMIT", "b" * 40)
+    assert Pretrained(NAME, Runtime()).revision == "b" * 40
+    assert load_classifier(tmp_path / "c").encoder.about["revision"] == "a" * 40

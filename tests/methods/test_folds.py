@@ -145,6 +145,8 @@ def test_run_keeps_cross_validated_rows_beside_those_of_one_split(command, tmp_p
     assert Counter(zip(scores.method, scores.folds, strict=True)) == {("cv", 3): 7, ("probe", 0): 2}
     assert set(read_csv(tmp_path / "cv.csv").query("status != 'ok'").pool) == {"attention"}
 
+    assert "over all the outer folds" in (tmp_path / "summary.md").read_text("utf-8")
+
     # The summary's score includes the choice of variant, as that of `fit` does.
     assert command("fit", *flags, "--out", tmp_path / "fitted", "--folds", 3)[0] == 0
     expected = load_classifier(tmp_path / "fitted").description.scores
@@ -153,3 +155,10 @@ def test_run_keeps_cross_validated_rows_beside_those_of_one_split(command, tmp_p
 
     status, _, error = command("run", *flags, "--out", tmp_path, "--folds", 3, "--probe", "mlp")
     assert status == 2 and "leave out --probe" in error
+
+
+def test_run_refuses_more_folds_than_the_data_can_fill(command, tmp_path):
+    (tmp_path / "few.csv").write_text("phrase,label\n" + "".join(f"w{n},{n % 4}\n" for n in range(16)))
+    flags = ("--data", tmp_path / "few.csv", "--encoder", "random", "--out", tmp_path / "out")
+    status, _, error = command("run", *flags, "--folds", 5)
+    assert status == 2 and "give --folds 4" in error

@@ -36,11 +36,14 @@ class FoldsExperiment:
         dataset, seed = self._context.dataset, self._context.seed
         whole = replace(dataset, train=(*dataset.train, *dataset.dev, *dataset.test), dev=(), test=())
         examples = grouped(self._task.of(whole, "train", seed), whole.train, seed)
-        folds = Folds(examples, self._row.folds, self._task.metric)
-        if folds.rare:
-            rare = ", ".join(folds.rare)
-            log.warning("too rare to score, being in fewer than %d texts or groups: %s", folds.count, rare)
-        return folds
+        return Folds(examples, self._row.folds, self._task.metric)
+
+    def check(self) -> None:
+        """Refuse data that cannot fill the folds, and name the labels that are too rare to score."""
+        if rare := ", ".join(self.folds.rare):
+            log.warning(
+                "too rare to score, being in fewer than %d texts or groups: %s", self._row.folds, rare
+            )
 
     def span_sets(self) -> Sequence[SpanSet]:
         return [self._spans]
