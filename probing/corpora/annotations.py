@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 from baselines.errors import UserError
-from probing.corpora.faults import Malformed, Tally, shown
+from probing.corpora.faults import Tally, shown
 from probing.corpora.raw_text import checked_span, place_spans, whole_phrase
-from probing.corpora.types import LabelledSpan, Part, Span
+from probing.corpora.types import LabelledSpan, Part, Sentence, Span
 
 # Chinese, Japanese and Thai put no spaces between words, so any of their characters may start one.
 _IN_WORD = re.compile(r"[^\W\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]{2}")
@@ -27,21 +25,6 @@ class Annotated:
     spans: tuple[LabelledSpan, ...]
     split: str = ""
     group: str = ""
-
-
-class _Key(NamedTuple):
-    text: str
-    split: str
-    group: str
-
-
-@contextmanager
-def at_line(file: str, line: int, tally: Tally) -> Iterator[None]:
-    """Turns a `UserError` into a malformed row, which `--skip-bad` goes past."""
-    try:
-        yield
-    except UserError as error:
-        tally.reject(Malformed(file, line, str(error)))
 
 
 def is_whole_words(text: str, start: int, end: int) -> bool:
@@ -92,38 +75,37 @@ def label_of(value: object) -> str:
 
 def gather(texts: Iterable[Annotated], file: str, tally: Tally, by_line: bool = False) -> list[Part]:
     """A part for each distinct text, with all its spans."""
-    found: dict[_Key, tuple[int, dict[LabelledSpan, None]]] = {}
+    found: dict[tuple[str, str, str], tuple[int, dict[LabelledSpan, None]]] = {}
     for each in texts:
         # A stray space does not make another text.
         lead = len(each.text) - len(each.text.lstrip())
         if any(_splits_word(each.text, start, end) for start, end, _ in each.spans):
             tally.doubt("a span starts or ends inside a word, which is split", f"{file}, line {each.line}")
         text = re.sub(r"[^\S\r\n]", " ", each.text.strip())
-        _, spans = found.setdefault(_Key(text, each.split, each.group), (each.line, {}))
+        _, spans = found.setdefault((text, each.split, each.group), (each.line, {}))
         spans.update(dict.fromkeys((start - lead, end - lead, label) for start, end, label in each.spans))
     parts = []
-    for key, (line, spans) in found.items():
+    for (text, split, group), (line, spans) in found.items():
         if len({span[:2] for span in spans}) < len(spans):
             tally.doubt("a phrase has several labels, and the last is used", f"{file}, line {line}")
-        with at_line(file, line, tally):
-            parts.append(_part(key, list(spans), by_line))
+        with tally.at_line(file, line):
+            parts.append(Part(_sentences(text, list(spans), by_line), split, group))
     return parts
 
 
-def _part(key: _Key, spans: list[LabelledSpan], by_line: bool) -> Part:
-    if spans and all(span[:2] == (0, len(key.text)) for span in spans):
-        sentences = [whole_phrase(key.text)]
+def _sentences(text: str, spans: list[LabelledSpan], by_line: bool) -> list[Sentence]:
+    if spans and all(span[:2] == (0, len(text)) for span in spans):
+        sentences = [whole_phrase(text)]
         places = [(0, (0, len(sentences[0].words)))] * len(spans)
     else:
-        sentences, places = place_spans(key.text, [span[:2] for span in spans], by_line=by_line)
+        sentences, places = place_spans(text, [span[:2] for span in spans], by_line=by_line)
     own: list[list[LabelledSpan]] = [[] for _ in sentences]
     for (home, (start, end)), (_, _, label) in zip(places, spans, strict=True):
         own[home].append((start, end, label))
-    labelled = [
+    return [
         replace(sentence, spans=tuple(sorted(inside, key=lambda span: (span[0], -span[1]))))
         for sentence, inside in zip(sentences, own, strict=True)
     ]
-    return Part(labelled, key.split, key.group)
 
 
 def _splits_word(text: str, start: int, end: int) -> bool:

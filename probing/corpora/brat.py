@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from baselines.errors import UserError
-from probing.corpora.annotations import Annotated, at_line, gather, quoted_span
+from probing.corpora.annotations import Annotated, gather, quoted_span
 from probing.corpora.faults import Tally, shown
 from probing.corpora.sources import TextFile, text_files
 from probing.corpora.types import LabelledSpan, Part
@@ -42,7 +42,7 @@ def brat_parts(lines: Sequence[str], file: str, text_file: TextFile, tally: Tall
         text = unix if sum(_fits(unix, line) - _fits(text, line) for _, line in bound) > 0 else text
     spans = []
     for number, line in bound:
-        with at_line(file, number, tally):
+        with tally.at_line(file, number):
             span, has_gap = _span(text, line)
             spans.append(span)
             if has_gap:

@@ -7,11 +7,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import accumulate
 
+from baselines.errors import UserError
 from probing.corpora.brackets import WRAPPERS
 from probing.corpora.coreference import mention_pairs
 from probing.corpora.delimited import Row
 from probing.corpora.escapes import unescape_word
-from probing.corpora.faults import MAX_WORDS, TOO_LONG, Malformed, Tally, shown
+from probing.corpora.faults import MAX_WORDS, TOO_LONG, BadRow, Tally, shown
 from probing.corpora.layout import BIO_LABEL, NEW_DOCUMENT, PARSE_COLUMN, Layout, cells_of, is_heading
 from probing.corpora.options import ReadOptions
 from probing.corpora.trees import phrase_label
@@ -32,12 +33,9 @@ def column_documents(
         if not rows:
             documents.append([])
             continue
-        try:
-            documents[-1].append(_sentence(rows, file, layout, options))
-        except Malformed as error:
-            tally.reject(error)
-        else:
-            number, cells = rows[0]
+        number, cells = rows[0]
+        with tally.at_line(file, number):
+            documents[-1].append(_sentence(rows, layout, options))
             openings.get(cells[layout.labels[0]][:1], []).append(number)
     # In IOB1 a sentence never starts with B-. Elsewhere, a first I- hints at a stray blank line.
     if len(openings["I"]) <= len(openings["B"]):
@@ -101,28 +99,27 @@ def _by_numbering(blocks: Iterator[list[Row]], layout: Layout) -> Iterator[list[
         yield rows
 
 
-def _sentence(rows: list[Row], file: str, layout: Layout, options: ReadOptions) -> Sentence:
-    start = rows[0][0]
+def _sentence(rows: list[Row], layout: Layout, options: ReadOptions) -> Sentence:
     if len(rows) > MAX_WORDS:
-        raise Malformed(file, start, f"{TOO_LONG}. A blank line ends each sentence")
+        raise UserError(f"{TOO_LONG}. A blank line ends each sentence")
     for number, cells in rows:
         if len(cells) <= layout.labels[0] or layout.width not in (None, len(cells)):
             wanted = layout.width or f"at least {layout.labels[0] + 1}"
-            raise Malformed(file, start, f"a row has {len(cells)} columns, not {wanted}", number)
+            raise BadRow(f"a row has {len(cells)} columns, not {wanted}", number)
     words = [unescape_word(cells[layout.word]) for _, cells in rows]
     pairs: tuple[LabelledPair, ...] = ()
     if layout.width is None:
         # OntoNotes writes the final stop of speech as `/.`.
         words = [word[1] if word in ("/.", "/?", "/-") else word for word in words]
         if layout.unparsed and layout.labels == (PARSE_COLUMN,):
-            spans, pairs = [], mention_pairs(rows, file)
+            spans, pairs = [], mention_pairs(rows)
         else:
-            spans = _bracket_spans(rows, file, layout.labels[0], options)
+            spans = _bracket_spans(rows, layout.labels[0], options)
             # Beside a parse the last column may hold anything.
-            with suppress(Malformed):
-                pairs = mention_pairs(rows, file)
+            with suppress(BadRow):
+                pairs = mention_pairs(rows)
     else:
-        spans = [span for column in layout.labels for span in _column_spans(rows, file, column)]
+        spans = [span for column in layout.labels for span in _column_spans(rows, column)]
         spans.sort(key=lambda span: (span[0], -span[1]))
     tags = ["" if layout.tag is None else cells[layout.tag] for _, cells in rows]
     if all(words):
@@ -136,11 +133,10 @@ def _sentence(rows: list[Row], file: str, layout: Layout, options: ReadOptions) 
     )
 
 
-def _column_spans(rows: list[Row], file: str, column: int) -> list[LabelledSpan]:
+def _column_spans(rows: list[Row], column: int) -> list[LabelledSpan]:
     for number, cells in rows:
         if not BIO_LABEL.fullmatch(cells[column]):
-            cause = f"{shown(cells[column])} is not a label such as B-NP, I-NP or O"
-            raise Malformed(file, rows[0][0], cause, number)
+            raise BadRow(f"{shown(cells[column])} is not a label such as B-NP, I-NP or O", number)
     return bio_spans([cells[column] for _, cells in rows])
 
 
@@ -162,24 +158,22 @@ def bio_spans(labels: Sequence[str]) -> list[LabelledSpan]:
     return spans
 
 
-def _bracket_spans(rows: list[Row], file: str, column: int, options: ReadOptions) -> list[LabelledSpan]:
+def _bracket_spans(rows: list[Row], column: int, options: ReadOptions) -> list[LabelledSpan]:
     spans: list[LabelledSpan] = []
     unclosed: list[int] = []
     for index, (number, cells) in enumerate(rows):
         if not (match := _BRACKETS.fullmatch(cells[column])):
-            raise Malformed(
-                file, rows[0][0], f"{shown(cells[column])} is not a cell such as (NP* or *)", number
-            )
+            raise BadRow(f"{shown(cells[column])} is not a cell such as (NP* or *)", number)
         for label in match[1].split("(")[1:]:
             unclosed.append(len(spans))
             spans.append((index, index, label))
         if len(match[2]) > len(unclosed):
-            raise Malformed(file, rows[0][0], "the sentence has one ')' too many", number)
+            raise BadRow("the sentence has one ')' too many", number)
         for _ in match[2]:
             first, _end, label = spans[closed := unclosed.pop()]
             spans[closed] = (first, index + 1, label)
     if unclosed:
-        raise Malformed(file, rows[0][0], "a bracket is never closed", rows[spans[unclosed[-1]][0]][0])
+        raise BadRow("a bracket is never closed", rows[spans[unclosed[-1]][0]][0])
     if column != PARSE_COLUMN:
         return spans
     phrases = [span for span in spans if span[2] not in WRAPPERS and span[2] != "NOPARSE"]

@@ -9,7 +9,8 @@ from itertools import groupby
 import conllu
 from conllu.exceptions import ParseException
 
-from probing.corpora.faults import MAX_WORDS, TOO_LONG, Malformed, Tally
+from baselines.errors import UserError
+from probing.corpora.faults import MAX_WORDS, TOO_LONG, BadRow, Tally
 from probing.corpora.types import LabelledPair, Sentence
 
 FIRST_ROW = re.compile(r"(?:1(?:-\d+)?|0\.1)(?:\t[^\t\n]*){9}$", re.M)
@@ -24,39 +25,31 @@ def conllu_documents(lines: Sequence[str], file: str, tally: Tally) -> list[list
         if any(re.match(r"# ?newdoc\b", line) for _, line in rows):
             documents.append([])
         if filled and (rows := [row for row in rows if not row[1].startswith("#")]):
-            try:
-                documents[-1].append(_sentence(rows, file))
-            except Malformed as error:
-                tally.reject(error)
+            with tally.at_line(file, rows[0][0]):
+                documents[-1].append(_sentence(rows))
     return [document for document in documents if document]
 
 
-def _sentence(rows: list[tuple[int, str]], file: str) -> Sentence:
-    start = rows[0][0]
+def _sentence(rows: list[tuple[int, str]]) -> Sentence:
     if len(rows) > MAX_WORDS:
-        raise Malformed(file, start, TOO_LONG)
+        raise UserError(TOO_LONG)
     words: list[tuple[int, conllu.Token]] = []
     for number, line in rows:
         if (width := line.rstrip().count("\t") + 1) != 10:
-            raise Malformed(file, start, f"a row has {width} columns between tabs, not 10", number)
+            raise BadRow(f"a row has {width} columns between tabs, not 10", number)
         try:
             [[token]] = conllu.parse(line, fields=_FIELDS)
         except (ParseException, ValueError) as error:
-            raise Malformed(file, start, f"the row is not CoNLL-U ({error})", number) from None
+            raise BadRow(f"the row is not CoNLL-U ({error})", number) from None
         # Ranges and empty nodes have tuples for ids.
         if not isinstance(token["id"], tuple):
             words.append((number, token))
     for index, (number, token) in enumerate(words, 1):
         if token["id"] != index:
-            raise Malformed(
-                file, start, f"word {index} has another ID. A blank line ends each sentence", number
-            )
+            raise BadRow(f"word {index} has another ID. A blank line ends each sentence", number)
         if token.get("head") not in range(len(words) + 1) or token.get("deprel", "_") in ("", "_"):
-            raise Malformed(file, start, "a word needs a relation, and a HEAD in its sentence", number)
-    try:
-        pairs = tuple(_relations([token["head"] - 1 for _, token in words], [t["deprel"] for _, t in words]))
-    except ValueError as error:
-        raise Malformed(file, start, str(error)) from None
+            raise BadRow("a word needs a relation, and a HEAD in its sentence", number)
+    pairs = tuple(_relations([token["head"] - 1 for _, token in words], [t["deprel"] for _, t in words]))
     return Sentence(tuple(t["form"] for _, t in words), tuple(t["upos"] for _, t in words), (), pairs)
 
 
@@ -67,7 +60,7 @@ def _relations(heads: list[int], relations: list[str]) -> Iterator[LabelledPair]
         above = word
         while above >= 0:
             if subtrees[above][-1:] == [word]:
-                raise ValueError("the heads form a cycle")
+                raise UserError("the heads form a cycle")
             subtrees[above].append(word)
             above = heads[above]
     for head, relation, subtree in zip(heads, relations, subtrees, strict=True):

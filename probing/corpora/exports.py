@@ -8,15 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from baselines.errors import UserError
-from probing.corpora.annotations import (
-    Annotated,
-    as_counted,
-    at_line,
-    gather,
-    label_of,
-    offset_of,
-    quoted_span,
-)
+from probing.corpora.annotations import Annotated, as_counted, gather, label_of, offset_of, quoted_span
 from probing.corpora.brackets import start_of_content
 from probing.corpora.columns import bio_spans
 from probing.corpora.faults import MAX_WORDS, TOO_LONG, Malformed, Tally, shown
@@ -78,7 +70,7 @@ def export_parts(
     """
     texts, tokenized = [], []
     for line, given in records:
-        with at_line(file, line, tally):
+        with tally.at_line(file, line):
             record = _renamed(given, options)
             if _has_tags(record):
                 tokenized.append(Part([_tagged(record, options.tag_names or names)]))

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import logging
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from baselines.errors import UserError
 
@@ -25,6 +27,14 @@ class Malformed(UserError):
     def __str__(self) -> str:
         at = f" (at line {self.fault_line})" if self.fault_line not in (None, self.line) else ""
         return f"{self.file}, line {self.line}: {self.cause}{at}"
+
+
+class BadRow(UserError):
+    """A fault on one line of a sentence that has several. `Tally.at_line` says where the sentence is."""
+
+    def __init__(self, cause: str, line: int) -> None:
+        super().__init__(cause)
+        self.line = line
 
 
 class NotACorpus(UserError):
@@ -50,6 +60,14 @@ class Tally:
             raise error
         self.skipped["malformed"] += 1
         self.doubt("skipped as malformed", str(error))
+
+    @contextmanager
+    def at_line(self, file: str, line: int) -> Iterator[None]:
+        """Reject the row, sentence or tree that starts there, if reading it raises a `UserError`."""
+        try:
+            yield
+        except UserError as error:
+            self.reject(Malformed(file, line, str(error), error.line if isinstance(error, BadRow) else None))
 
     def doubt(self, what: str, where: str) -> None:
         """Note something that was read in the likeliest way, but might be meant otherwise."""

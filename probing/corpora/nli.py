@@ -8,7 +8,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from baselines.errors import Unavailable, unknown_name
+from baselines.errors import Unavailable, UserError, unknown_name
 from baselines.runtime.files import cache_root
 from baselines.runtime.settings import Runtime
 from probing.corpora.delimited import LINES_ABOVE_HEADER, delimited_rows, header_cells, separator_of, tab_rows
@@ -55,11 +55,11 @@ def sentence_fields(record: Mapping[str, Any], named: Sequence[str] = ()) -> lis
     own: Sequence[str] = [key for name in named for key in record if key.lower() == name]
     fields = own or next((list(pair) for pair in _FIELDS if pair[0] in record), [])
     if not fields:
-        raise ValueError(f"the row has none of the fields {', '.join(SENTENCE_FIELDS)}. {COLUMNS_ADVICE}")
+        raise UserError(f"the row has none of the fields {', '.join(SENTENCE_FIELDS)}. {COLUMNS_ADVICE}")
     sentences = []
     for field in fields:
         if not isinstance(text := record.get(field), str):
-            raise ValueError(f"the row has no text for {field}")
+            raise UserError(f"the row has no text for {field}")
         parse = record.get(f"{field}_binary_parse")
         tokens = [token for token in parse.split(" ") if token not in "()"] if isinstance(parse, str) else []
         sentences.append((text, " ".join(tokens)))

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from unicodedata import normalize
 
 from baselines.errors import UserError
-from probing.corpora.annotations import Annotated, at_line, gather, label_of
+from probing.corpora.annotations import Annotated, gather, label_of
 from probing.corpora.faults import Tally, shown
 from probing.corpora.options import ReadOptions
 from probing.corpora.phrase_columns import BIRD, check_header, find_columns, has_phrases, locate, row_of
@@ -43,18 +43,13 @@ def table_parts(
         return _similarities(table, columns, file, tally)
     named = {str(number): name for number, name in enumerate(options.tag_names or names)}
     texts = []
-    for line, row in _rows(table, columns, file, tally):
-        with at_line(file, line, tally):
+    for line, cells in table.filled_rows():
+        with tally.at_line(file, line):
+            row = row_of(cells, columns, len(table.header))
             text, (start, end) = locate(row)
             label = label_of(row["label"])
             texts.append(Annotated(line, text, ((start, end, named.get(label, label)),), *_sides(row)))
     return gather(texts, file, tally)
-
-
-def _rows(table: Table, columns: Mapping[str, int], file: str, tally: Tally) -> Iterator[tuple[int, dict]]:
-    for line, cells in table.filled_rows():
-        with at_line(file, line, tally):
-            yield line, row_of(cells, columns, len(table.header))
 
 
 def _sides(row: Mapping[str, str]) -> tuple[str, str]:
@@ -69,8 +64,9 @@ def _similarities(table: Table, columns: Mapping[str, int], file: str, tally: Ta
     # BiRD's terms are tokenized already.
     phrase = _split_at_spaces if table.header[columns["score"]].lower() == BIRD["score"] else whole_phrase
     found: dict[tuple[Sentence, str, str], list[tuple[tuple[str, ...], float]]] = {}
-    for line, row in _rows(table, columns, file, tally):
-        with at_line(file, line, tally):
+    for line, cells in table.filled_rows():
+        with tally.at_line(file, line):
+            row = row_of(cells, columns, len(table.header))
             second = (phrase(row["phrase2"]).words, _score(row["score"]))
             found.setdefault((phrase(row["phrase1"]), *_sides(row)), []).append(second)
     return [

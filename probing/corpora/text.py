@@ -184,15 +184,12 @@ class _Reader:
                 continue
             if self.labelled_only and record.get("gold_label") == "-":
                 continue
-            try:
+            with self.tally.at_line(file, number):
                 fields = sentence_fields(record, named)
-            except ValueError as error:
-                self.tally.reject(Malformed(file, number, str(error)))
-                continue
-            for text, parse in fields:
-                if self.repeats or (text, parse) not in previous:
-                    yield split_tokens(parse) if parse else tokenize(text)
-            previous = fields
+                for text, parse in fields:
+                    if self.repeats or (text, parse) not in previous:
+                        yield split_tokens(parse) if parse else tokenize(text)
+                previous = fields
 
 
 def _is_comma_table(lines: list[str], is_csv: bool) -> bool:

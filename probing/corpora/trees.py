@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from functools import cache, cached_property
 
+from baselines.errors import UserError
 from probing.corpora.brackets import WRAPPERS, Node, RawTree, parse_brackets
 from probing.corpora.dialects import standardise
 from probing.corpora.escapes import unescape_word
@@ -31,12 +32,8 @@ def tree_sentences(text: str, file: str, options: ReadOptions, tally: Tally) -> 
         if isinstance(tree, Malformed):
             tally.reject(tree)
             continue
-        try:
-            sentence = normaliser.sentence(tree)
-        except Malformed as error:
-            tally.reject(error)
-        else:
-            yield sentence
+        with tally.at_line(file, tree.line):
+            yield normaliser.sentence(tree)
 
 
 @cache
@@ -120,7 +117,7 @@ class _Normaliser:
         """Refuse, or warn of, a phrase that is not a label over other nodes."""
         if not node.label:
             cause = "a bracket has no label" if node.children else "a word is a bracket: write it as -LRB-"
-            raise Malformed(tree.file, tree.line, cause)
+            raise UserError(cause)
         if not node.children:
             self.tally.leaves_dropped += 1
             self._doubt("a tag with no word is left out", tree, node.label)
@@ -128,7 +125,7 @@ class _Normaliser:
             if isinstance(child, str) and not (historical and _is_historical_empty(child)):
                 if any(isinstance(other, Node) and not other.children for other in node.children):
                     cause = f"the word at {shown(child)} holds brackets: write them as -LRB- and -RRB-"
-                    raise Malformed(tree.file, tree.line, cause)
+                    raise UserError(cause)
                 self._doubt("words without a tag are read as words of the phrase above them", tree, child)
                 break
 
