@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from baselines.encoder import Span
 from baselines.errors import unknown_name
-from probing.corpora.types import Sentence
+from probing.corpora.types import Sentence, parents_first
 
 DIRECTIONS = ("right", "left")
 
@@ -27,7 +27,7 @@ def binarize(sentence: Sentence, direction: str = "right") -> list[Span]:
     nodes = {(0, length), *((i, i + 1) for i in range(length)), *((i, j) for i, j, _ in sentence.spans)}
     brackets = [node for node in nodes if node[1] - node[0] > 1]
     ancestors: list[Span] = []
-    for start, end in sorted(nodes, key=_parents_first):
+    for start, end in sorted(nodes, key=parents_first):
         while ancestors and ancestors[-1][1] <= start:
             ancestors.pop()
         if ancestors:
@@ -37,8 +37,4 @@ def binarize(sentence: Sentence, direction: str = "right") -> list[Span]:
             if first < start and end < last:
                 brackets.append((start, last) if direction == "right" else (first, end))
         ancestors.append((start, end))
-    return sorted(brackets, key=_parents_first)
-
-
-def _parents_first(span: Span) -> tuple[int, int]:
-    return span[0], -span[1]
+    return sorted(brackets, key=parents_first)

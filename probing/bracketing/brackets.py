@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
 from statistics import fmean
 
 from baselines.encoder import Span
-from probing.corpora.types import Sentence
+from probing.corpora.types import Sentence, kept_before
 
 
 @dataclass(frozen=True)
@@ -41,11 +40,6 @@ class Tally:
         """Their harmonic mean; 100 where there was nothing to find and nothing was predicted."""
         brackets = self.gold + self.predicted
         return 200 * self.matched / brackets if brackets else 100.0
-
-
-def kept_before(kept: Iterable[bool]) -> list[int]:
-    """Maps each offset of a sentence, its end included, to the offset among the words that are kept."""
-    return list(accumulate(map(int, kept), initial=0))
 
 
 def is_trivial(start: int, end: int, length: int) -> bool:

@@ -9,13 +9,13 @@ from dataclasses import dataclass, field
 from itertools import compress
 
 from baselines.errors import UserError
-from probing.bracketing.brackets import Tally, kept_before
+from probing.bracketing.brackets import Tally
 from probing.bracketing.evalb_parameters import Parameters
 from probing.bracketing.pairing import Pair, are_placeholders, word_difference
 from probing.bracketing.scoring import Bracketing, found
 from probing.corpora.brackets import WRAPPERS, Node, RawTree
 from probing.corpora.escapes import unescape_word
-from probing.corpora.types import LabelledSpan
+from probing.corpora.types import LabelledSpan, kept_before
 
 _QUOTE_MARKS = ("'", '"', "/")
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from baselines.errors import UserError
 from probing.corpora.faults import Tally, shown
 from probing.corpora.raw_text import checked_span, place_spans, whole_phrase
-from probing.corpora.types import LabelledSpan, Part, Sentence, Span
+from probing.corpora.types import LabelledSpan, Part, Sentence, Span, parents_first
 
 # Chinese, Japanese and Thai put no spaces between words, so any of their characters may start one.
 _IN_WORD = re.compile(r"[^\W\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]{2}")
@@ -103,7 +103,7 @@ def _sentences(text: str, spans: list[LabelledSpan], by_line: bool) -> list[Sent
     for (home, (start, end)), (_, _, label) in zip(places, spans, strict=True):
         own[home].append((start, end, label))
     return [
-        replace(sentence, spans=tuple(sorted(inside, key=lambda span: (span[0], -span[1]))))
+        replace(sentence, spans=tuple(sorted(inside, key=parents_first)))
         for sentence, inside in zip(sentences, own, strict=True)
     ]
 

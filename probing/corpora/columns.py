@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import accumulate
 
 from baselines.errors import UserError
 from probing.corpora.brackets import WRAPPERS
@@ -16,7 +15,7 @@ from probing.corpora.faults import MAX_WORDS, TOO_LONG, BadRow, Tally, shown
 from probing.corpora.layout import BIO_LABEL, NEW_DOCUMENT, PARSE_COLUMN, Layout, cells_of, is_heading
 from probing.corpora.options import ReadOptions
 from probing.corpora.trees import phrase_label
-from probing.corpora.types import LabelledPair, LabelledSpan, Sentence
+from probing.corpora.types import LabelledPair, LabelledSpan, Sentence, parents_first
 
 _BRACKETS = re.compile(r"((?:\([^\s()*]+)*)\*?(\)*)")
 _RANGE = re.compile(r"\d+[-.]\d+")
@@ -120,17 +119,11 @@ def _sentence(rows: list[Row], layout: Layout, options: ReadOptions) -> Sentence
                 pairs = mention_pairs(rows)
     else:
         spans = [span for column in layout.labels for span in _column_spans(rows, column)]
-        spans.sort(key=lambda span: (span[0], -span[1]))
+        spans.sort(key=parents_first)
     tags = ["" if layout.tag is None else cells[layout.tag] for _, cells in rows]
-    if all(words):
-        return Sentence(tuple(words), tuple(tags), tuple(spans), pairs)
+    sentence = Sentence(tuple(words), tuple(tags), tuple(spans), pairs)
     # With a character a row, a blank is no word, and does not end a span.
-    before = [0, *accumulate(map(bool, words))]
-    return Sentence(
-        tuple(filter(None, words)),
-        tuple(tag for tag, word in zip(tags, words, strict=True) if word),
-        tuple((before[i], before[j], label) for i, j, label in spans if before[i] < before[j]),
-    )
+    return sentence if all(words) else sentence.keeping(list(map(bool, words)))
 
 
 def _column_spans(rows: list[Row], column: int) -> list[LabelledSpan]:

@@ -11,7 +11,7 @@ from typing import Any
 
 from probing.corpora.escapes import unescape_word
 from probing.corpora.faults import MAX_WORDS, TOO_LONG, Malformed, NotACorpus, Tally, shown
-from probing.corpora.types import LabelledPair, LabelledSpan, Sentence
+from probing.corpora.types import LabelledPair, LabelledSpan, Sentence, parents_first
 
 
 def to_json(sentence: Sentence, tags: bool = False, task: str = "label") -> str:
@@ -135,7 +135,7 @@ def _sentence(words: Any, spans: Any, tags: Any) -> Sentence:
         raise ValueError('"tags" must be a list with a string for each word')
     if not isinstance(spans, list):
         raise ValueError('"spans" must be a list of [start, end, label]')
-    checked = sorted((_span(span, len(words)) for span in spans), key=lambda span: (span[0], -span[1]))
+    checked = sorted((_span(span, len(words)) for span in spans), key=parents_first)
     return Sentence(tuple(words), tuple(tags or [""] * len(words)), tuple(checked))
 
 

@@ -22,7 +22,7 @@ from probing.corpora.plausibility import check_plausible
 from probing.corpora.reading import Document, read_documents
 from probing.corpora.sources import STANDARD_INPUT, Source, as_paths, described
 from probing.corpora.splits import given_split, is_split, sentences_of, split_documents, split_similarity
-from probing.corpora.types import PENN_PUNCTUATION, SPLITS, Dataset, Sentence
+from probing.corpora.types import PENN_PUNCTUATION, SPLITS, Dataset, Sentence, any_cross
 
 _PUNCTUATION_TAG = re.compile(r"\W+|PU|PUNC?T?|PONCT|HYPH|NFP|LET|interp|-[LR][RSC]B-|\$\*?[LR]RB\*?|\$PAR")
 _BY_USERS = ("table", "export", "brat")
@@ -263,20 +263,9 @@ def _check_format(corpus: Corpus) -> None:
         raise UserError(f"the files are in different formats: {listed}. Give those of one format")
     if corpus.options.as_trees:
         for document in corpus.documents:
-            if crossing := next(filter(_has_crossing_spans, document.sentences), None):
+            if crossing := next((s for s in document.sentences if any_cross(s.spans)), None):
                 words = shown(" ".join(crossing.words))
                 raise UserError(f"{document.file.name}: the spans of {words} cross, so they are no tree")
-
-
-def _has_crossing_spans(sentence: Sentence) -> bool:
-    ends: list[int] = []
-    for start, end, _ in sentence.spans:
-        while ends and ends[-1] <= start:
-            ends.pop()
-        if ends and end > ends[-1]:
-            return True
-        ends.append(end)
-    return False
 
 
 def _warn_of_overlap(dataset: Dataset) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import accumulate, compress
 from typing import NamedTuple
 
 from baselines.runtime.files import digest
@@ -60,15 +61,16 @@ class Sentence:
 
     def without_tags(self, tags: frozenset[str]) -> Sentence:
         """This sentence less the words with those tags, and less the spans left empty."""
-        kept = [index for index, tag in enumerate(self.tags) if tag not in tags]
-        before = [0]
-        for tag in self.tags:
-            before.append(before[-1] + (tag not in tags))
+        return self.keeping([tag not in tags for tag in self.tags])
+
+    def keeping(self, kept: Sequence[bool]) -> Sentence:
+        """The same with the words whose flag is set."""
+        before = kept_before(kept)
         return replace(
             self,
-            offsets=self.offsets and tuple(self.offsets[index] for index in kept),
-            words=tuple(self.words[index] for index in kept),
-            tags=tuple(self.tags[index] for index in kept),
+            offsets=tuple(compress(self.offsets, kept)),
+            words=tuple(compress(self.words, kept)),
+            tags=tuple(compress(self.tags, kept)),
             spans=tuple((before[i], before[j], label) for i, j, label in self.spans if before[i] < before[j]),
             pairs=tuple(
                 ((before[i], before[j]), (before[k], before[m]), label)
@@ -135,6 +137,28 @@ class Dataset:
     def _digest(self, *more: object) -> str:
         splits = [[(s.words, s.tags, s.spans) for s in getattr(self, split)] for split in SPLITS]
         return digest(splits, self.is_treebank, sorted(self.punctuation), *more)
+
+
+def kept_before(kept: Iterable[bool]) -> list[int]:
+    """Maps each offset of a sentence, its end included, to the offset among the words that are kept."""
+    return list(accumulate(map(int, kept), initial=0))
+
+
+def parents_first(span: Span | LabelledSpan) -> tuple[int, int]:
+    """The key that sorts spans as a tree's brackets open."""
+    return span[0], -span[1]
+
+
+def any_cross(spans: Iterable[Span | LabelledSpan]) -> bool:
+    """Whether two spans overlap and neither holds the other."""
+    ends: list[int] = []
+    for start, end, *_ in sorted(spans, key=parents_first):
+        while ends and ends[-1] <= start:
+            ends.pop()
+        if ends and end > ends[-1]:
+            return True
+        ends.append(end)
+    return False
 
 
 def letters(words: Iterable[str]) -> str:

@@ -11,14 +11,14 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from baselines.encoder import PhraseEncoder, Storage
+from baselines.encoder import PhraseEncoder
 from baselines.runtime.devices import resolve_device
 from baselines.runtime.files import cache_lock, cache_root, digest
 from baselines.runtime.progress import progress
 from baselines.runtime.settings import Runtime
 from baselines.runtime.tensor_files import read_tensors, write_tensors
 from probing.encoders.checks import checked_vectors
-from probing.vectors.spans import SpanSet
+from probing.vectors.spans import SpanSet, by_sentence
 
 _Located = tuple[int, ...]  # sentence, start, end
 
@@ -54,7 +54,8 @@ class VectorSource:
 
     def fill(self, encoders: Iterable[PhraseEncoder], span_sets: Sequence[SpanSet]) -> None:
         """Keep the encoders' hidden states for these texts, so that no model runs while vectors are held."""
-        for storage in storages(encoders):
+        storages = {id(storage): storage for encoder in encoders if (storage := encoder.storage())}
+        for storage in storages.values():
             chunks = [c for spans in span_sets for c in spans.chunks if storage.disk_needed(c.sentences)]
             for chunk in progress(chunks, label="hidden states", unit="chunk"):
                 self._added.append(partial(storage.forget, chunk.sentences))
@@ -75,12 +76,8 @@ class VectorSource:
             with cache_lock(path.with_suffix(".lock")):
                 spans, vectors = _kept(path, encoder.dim)
                 if new := sorted(self._expected[chunk.text_key].union(wanted).difference(spans)):
-                    by_sentence: list[list[tuple[int, int]]] = [[] for _ in chunk.sentences]
-                    for number, start, end in new:
-                        by_sentence[number].append((start, end))
-                    vectors = torch.cat(
-                        [vectors, checked_vectors(encoder, chunk.sentences, by_sentence).cpu()]
-                    )
+                    fresh = checked_vectors(encoder, chunk.sentences, by_sentence(new, len(chunk.sentences)))
+                    vectors = torch.cat([vectors, fresh.cpu()])
                     if not spans:
                         self._added.append(partial(path.unlink, missing_ok=True))
                     spans += new
@@ -110,11 +107,6 @@ def combined(vectors: Tensor, spans: SpanSet) -> Tensor:
         return vectors
     parts = vectors[torch.from_numpy(spans.tuples).to(vectors.device)]
     return torch.cat([parts.flatten(1), reduce(mul, parts.unbind(1))], 1)
-
-
-def storages(encoders: Iterable[PhraseEncoder]) -> list[Storage]:
-    """What the encoders keep on disk, each once."""
-    return list({id(storage): storage for encoder in encoders if (storage := encoder.storage())}.values())
 
 
 def _kept(path: Path, dim: int) -> tuple[list[_Located], Tensor]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -43,10 +43,7 @@ class SpanSet:
         if len(places) > len(examples.items):
             distinct, position = np.unique(places, axis=0, return_inverse=True)
             places, tuples = distinct.tolist(), position.reshape(len(examples.items), -1)
-        spans: list[list[Span]] = [[] for _ in examples.sentences]
-        for number, start, end in places:
-            spans[number].append((start, end))
-        return cls(examples.sentences, spans, tuples)
+        return cls(examples.sentences, by_sentence(places, len(examples.sentences)), tuples)
 
     def __len__(self) -> int:
         return len(self.index if self.tuples is None else self.tuples)
@@ -109,3 +106,11 @@ class SpanSet:
             first, last = np.searchsorted(self.index[:, 0], [start, stop])
             tuples = tuples[(first <= tuples[:, 0]) & (tuples[:, 0] < last)] - first
         return SpanSet(self.sentences[start:stop], self.spans[start:stop], tuples)
+
+
+def by_sentence(places: Iterable[Sequence[int]], sentences: int) -> list[list[Span]]:
+    """Each sentence's spans, from rows of sentence number, start and end."""
+    spans: list[list[Span]] = [[] for _ in range(sentences)]
+    for number, start, end in places:
+        spans[number].append((start, end))
+    return spans

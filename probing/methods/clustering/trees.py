@@ -10,10 +10,10 @@ import torch
 from baselines.encoder import Span
 from baselines.runtime.tensor_files import read_tensors, write_tensors
 from probing.bracketing.binarize import binarize
-from probing.corpora.types import Sentence
+from probing.corpora.types import Sentence, any_cross
 from probing.encoders.checks import EncoderError
 from probing.vectors.source import VectorSource
-from probing.vectors.spans import SpanSet
+from probing.vectors.spans import SpanSet, by_sentence
 
 
 def gold_trees(sentences: Sequence[Sentence], direction: Any) -> list[list[Span]]:
@@ -33,20 +33,11 @@ def induced_trees(sentences: Sequence[Sentence], parser: Any, source: VectorSour
                 raise EncoderError("trees() must give, for n words, the n-1 brackets of a binary tree")
             kept = {"brackets": torch.from_numpy(SpanSet(chunk.sentences, parsed).index)}
             write_tensors(path, kept)
-        own: list[list[Span]] = [[] for _ in chunk.sentences]
-        for number, start, end in kept["brackets"].tolist():
-            own[number].append((start, end))
-        trees += own
+        trees += by_sentence(kept["brackets"].tolist(), len(chunk.sentences))
     return trees
 
 
 def _is_binary_tree(tree: Sequence[Span], words: int) -> bool:
     """n-1 distinct spans of two or more words, none crossing another, can only be a binary tree."""
-    open_ends = [words]
-    for start, end in sorted(tree, key=lambda span: (span[0], -span[1])):
-        while len(open_ends) > 1 and open_ends[-1] <= start:
-            open_ends.pop()
-        if start < 0 or not start + 2 <= end <= open_ends[-1]:
-            return False
-        open_ends.append(end)
-    return len(tree) == len(set(tree)) == words - 1
+    inside = all(start >= 0 and start + 2 <= end <= words for start, end in tree)
+    return inside and not any_cross(tree) and len(tree) == len(set(tree)) == words - 1
