@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from baselines.catalogue import AXES, Variant, check_values
@@ -13,22 +12,6 @@ from baselines.errors import UserError
 from baselines.families import family
 from baselines.resources import Resources
 from baselines.runtime.settings import Runtime
-
-
-class Loader(Resources):
-    """Builds several encoders of `baselines` on shared models."""
-
-    def variants(
-        self, encoder: str, model: str | None = None, **wanted: Sequence[str | int]
-    ) -> list[Variant]:
-        """The variants of `encoder` with that model that have the wanted values on their axes."""
-        grid = family(encoder).grid_of(model or "", self)
-        check_values([grid], wanted, encoder)
-        return grid.variants(encoder, model or "", wanted)
-
-    def load(self, variant: Variant, model: str | None = None) -> PhraseEncoder:
-        """The encoder of a variant. Its weights load when it first encodes."""
-        return family(variant.encoder).build(replace(variant, model=model or variant.model), self)
 
 
 def load(
@@ -60,11 +43,12 @@ def load(
         given = {axis: getattr(encoder, axis) for axis in AXES}
         model, encoder = model or encoder.model, encoder.encoder
     folder = None if cache_dir is None else Path(cache_dir)
-    loader = Loader(Runtime(str(device), "float32", folder, offline, trust_remote_code), seed)
+    resources = Resources(Runtime(str(device), "float32", folder, offline, trust_remote_code), seed)
     wanted = {axis: [value] for axis, value in given.items() if value is not None and value != ""}
-    return loader.load(
-        only(loader.variants(encoder, os.fspath(model or ""), **wanted), encoder + " needs {}=...")
-    )
+    entry, name = family(encoder), os.fspath(model or "")
+    grid = entry.grid_of(name, resources)
+    check_values([grid], wanted, encoder)
+    return entry.build(only(grid.variants(encoder, name, wanted), encoder + " needs {}=..."), resources)
 
 
 def only(variants: Sequence[Variant], request: str) -> Variant:

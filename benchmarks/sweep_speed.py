@@ -23,7 +23,6 @@ import torch
 from baselines import PhraseEncoder, Variant, variants
 from baselines.catalogue import DEFAULT_TRANSFORMER
 from baselines.encoder import Sentences, Spans
-from baselines.loading import Loader
 from baselines.runtime.settings import Runtime
 from benchmarks import peer
 from benchmarks.timing import clock, gemm_peak
@@ -31,6 +30,7 @@ from probing.cli.data_flags import add_data_flags, dataset_from
 from probing.cli.launch import launch
 from probing.cli.runtime_flags import add_runtime_flags, runtime_from
 from probing.corpora.types import SPLITS, Dataset
+from probing.encoders.registry import Registry
 from probing.methods.clustering.brackets import Brackets
 from probing.methods.clustering.experiment import SEEDS, ClusterExperiment
 from probing.methods.clustering.trees import gold_trees
@@ -121,7 +121,7 @@ class Race:
     """Both sides, on one dataset."""
 
     def __init__(self, dataset: Dataset, runtime: Runtime) -> None:
-        source, loader = VectorSource(runtime), Loader(runtime, store=True)
+        source, registry = VectorSource(runtime), Registry(runtime)
         self.dataset, self.device, self.memory = dataset, source.device, vector_memory(source, None)
         context, rows = Context(dataset, source, 0, self.memory), Rows(dataset.name)
         self.context = context
@@ -129,7 +129,7 @@ class Race:
             "probes": probes.ProbeExperiment(context, rows.probes(SAMPLE)[0]),
             "clusterings": ClusterExperiment(context, rows.clusterings(SAMPLE, "dev")[0]),
         }
-        self.encoders = {variant: loader.load(variant) for variant in variants("bert")}
+        self.encoders = {variant: registry.load(variant, []) for variant in variants("bert")}
         self.spans = dict(zip(SPLITS, self.experiments["probes"].span_sets(), strict=True))
         self.gold = {s: [name for own in label(dataset, s, 0) for name in own.values()] for s in SPLITS}
         self.brackets = Brackets(dataset.dev, gold_trees(dataset.dev, "right"))

@@ -14,13 +14,12 @@ from functools import cache
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from baselines.catalogue import PAPER_ELMO
 from baselines.elmo.layout import File, Options, array_shapes, open_weights, read_options, reading
 from baselines.errors import Unavailable, UserError, unknown_name
 from baselines.runtime.download import download
 from baselines.runtime.files import cache_root, digest, file_digest, write_atomically
 from baselines.runtime.settings import Runtime
-
-PAPER_ELMO = "2x4096_512_2048cnn_2xhighway"
 
 _OFFICIAL_URL = "https://s3-us-west-2.amazonaws.com/allennlp/models/elmo"
 # Each official model, with the bytes of its weights where they are known. No checksums are published.

@@ -6,7 +6,7 @@ import argparse
 from dataclasses import fields
 
 from baselines.runtime.settings import Runtime
-from probing.corpora.loading import Corpus, read_corpus
+from probing.corpora.loading import Corpus, load_corpus
 from probing.corpora.options import FORMATS, ReadOptions
 from probing.corpora.types import Dataset
 
@@ -71,9 +71,9 @@ def add_data_flags(parser: argparse.ArgumentParser) -> None:
 
 def corpus_from(args: argparse.Namespace) -> Corpus:
     """What the flags name, read but not yet split. `--cache-dir` and `--offline` count where they exist."""
-    options = ReadOptions(**{f.name: getattr(args, f.name) for f in fields(ReadOptions) if f.name in args})
+    reading = {f.name: getattr(args, f.name) for f in fields(ReadOptions) if f.name in args}
     runtime = Runtime(cache_dir=getattr(args, "cache_dir", None), offline=getattr(args, "offline", False))
-    return read_corpus(args.data, (args.train, args.dev, args.test), options, runtime)
+    return load_corpus(args.data, train=args.train, dev=args.dev, test=args.test, runtime=runtime, **reading)
 
 
 def dataset_from(args: argparse.Namespace) -> Dataset:

@@ -71,15 +71,13 @@ def find_layout(lines: Sequence[str], file: str, options: ReadOptions) -> Layout
     if options.format == "conll2012" or (options.format != "bio" and 2 * len(parsed) > len(rows)):
         unparsed = not options.as_released and not any("(" in row[PARSE_COLUMN] for row in parsed)
         return replace(_conll_2012(parsed, file, options), unparsed=unparsed)
-    if _has_empty_cells(lines) and not options.as_released:
+    if empty_cells := _has_empty_cells(lines) and not options.as_released:
         rows = [cells_of(line, True) for line in islice(_filled(lines), _ROWS_SAMPLED)]
-        layout = _bio(rows, file, options)
-        layout = layout and replace(layout, empty_cells=True)
-    else:
-        layout = _bio(rows, file, options)
-    if layout is None and options.format is None and not options.as_released and all(map(_is_unparsed, rows)):
+    if layout := _bio(rows, file, options):
+        return replace(layout, empty_cells=empty_cells)
+    if options.format is None and not options.as_released and all(map(_is_unparsed, rows)):
         return replace(_conll_2012(rows, file, options), unparsed=True)
-    return layout
+    return None
 
 
 def with_levels(files: Sequence[tuple[Sequence[str], Layout]]) -> list[Layout]:

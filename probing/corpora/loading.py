@@ -6,7 +6,7 @@ import logging
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -69,7 +69,39 @@ def load_corpus(
     **reading: Any,
 ) -> Corpus:
     """Read a corpus whole, without splitting it. The arguments are those of `load_dataset`."""
-    return read_corpus(data, (train, dev, test), ReadOptions(**reading), runtime or Runtime())
+    options, splits = ReadOptions(**reading), {"train": train, "dev": dev, "test": test}
+    sources = {split: source for split, source in splits.items() if source is not None}
+    if not sources:
+        paths = [WSJ_SAMPLE] if data is None else as_paths(data)
+        if len(paths) == 1 and paths[0] in CORPORA and (data is None or not os.path.exists(paths[0])):
+            sources, stem = {"data": cached_corpus(paths[0], runtime or Runtime())}, paths[0]
+        else:
+            sources, stem = {"data": paths}, corpus_name(paths)
+    elif data is not None:
+        raise UserError("give either --data or --train, --dev and --test, not both")
+    elif "train" not in sources or "test" not in sources:
+        raise UserError(
+            "--train and --test go together, with or without --dev. --data splits a single source"
+        )
+    else:
+        stem = name_of_parts(list(sources.values()))
+    piped = [part for part, source in sources.items() if STANDARD_INPUT in as_paths(source)]
+    if len(piped) > 1:
+        raise UserError("standard input can hold only one of the parts")
+
+    tally = Tally(options.skip_bad)
+    parts = {part: read_documents(source, options, tally) for part, source in sources.items()}
+    tally.warn()
+    if piped:
+        # A pipe has no name, so its content has to tell it from the next one.
+        stem += "-" + digest([(s.words, s.spans) for s in sentences_of(parts[piped[0]])])[:6]
+    corpus = Corpus(_with_groups(parts), stem, options, dict(tally.skipped))
+    _check_format(corpus)
+    read = described([path for source in sources.values() for path in as_paths(source)][:3])
+    guessed = corpus.format == "bio" and options.word_column is None
+    check_plausible(corpus.sentences, tally.leaves_dropped, read, guessed)
+    _warn_of_labels(corpus)
+    return corpus
 
 
 @dataclass(frozen=True)
@@ -187,44 +219,6 @@ class Corpus:
             f"-split{seed}": seed != 0,
         }
         return self.stem + "".join(suffix for suffix, applies in suffixes.items() if applies)
-
-
-def read_corpus(
-    data: Source | None, splits: Sequence[Source | None], options: ReadOptions, runtime: Runtime
-) -> Corpus:
-    """Read `data`, or else the sources of train, dev and test in `splits`."""
-    sources = {split: source for split, source in zip(SPLITS, splits, strict=True) if source is not None}
-    if not sources:
-        paths = [WSJ_SAMPLE] if data is None else as_paths(data)
-        if len(paths) == 1 and paths[0] in CORPORA and (data is None or not os.path.exists(paths[0])):
-            sources, stem = {"data": cached_corpus(paths[0], runtime)}, paths[0]
-        else:
-            sources, stem = {"data": paths}, corpus_name(paths)
-    elif data is not None:
-        raise UserError("give either --data or --train, --dev and --test, not both")
-    elif "train" not in sources or "test" not in sources:
-        raise UserError(
-            "--train and --test go together, with or without --dev. --data splits a single source"
-        )
-    else:
-        stem = name_of_parts(list(sources.values()))
-    piped = [part for part, source in sources.items() if STANDARD_INPUT in as_paths(source)]
-    if len(piped) > 1:
-        raise UserError("standard input can hold only one of the parts")
-
-    tally = Tally(options.skip_bad)
-    parts = {part: read_documents(source, options, tally) for part, source in sources.items()}
-    tally.warn()
-    if piped:
-        # A pipe has no name, so its content has to tell it from the next one.
-        stem += "-" + digest([(s.words, s.spans) for s in sentences_of(parts[piped[0]])])[:6]
-    corpus = Corpus(_with_groups(parts), stem, options, dict(tally.skipped))
-    _check_format(corpus)
-    read = described([path for source in sources.values() for path in as_paths(source)][:3])
-    guessed = corpus.format == "bio" and options.word_column is None
-    check_plausible(corpus.sentences, tally.leaves_dropped, read, guessed)
-    _warn_of_labels(corpus)
-    return corpus
 
 
 def _with_groups(parts: dict[str, list[Document]]) -> dict[str, list[Document]]:

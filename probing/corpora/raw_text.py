@@ -26,15 +26,6 @@ _STAND_INS = str.maketrans({'"': "”", "’": "'", "…": ";"})
 _WIDE_PUNCTUATION = re.compile("[、。，！？：；（）「」『』《》]")
 
 
-def split_words(text: str) -> tuple[str, ...]:
-    """The words of a phrase or a short text.
-
-    >>> split_words('"Ada\\'s café"')
-    ('"', 'Ada', "'s", 'café', '"')
-    """
-    return _words(text, _tokens(text, ())[0])
-
-
 def checked_span(text: str, start: int, end: int) -> Span:
     """The span without white space at its edges, or a `UserError` if it is not in the text."""
     if not 0 <= start < end <= len(text):
@@ -80,7 +71,11 @@ def place_spans(
 
 
 def whole_phrase(text: str) -> Sentence:
-    """A phrase without context, as a sentence of its own."""
+    """A phrase without context, as a sentence of its own.
+
+    >>> whole_phrase('"Ada\\'s café"').words
+    ('"', 'Ada', "'s", 'café', '"')
+    """
     if not text.strip():
         raise UserError("the phrase is empty")
     return _sentence(text, _tokens(text, ())[0])
@@ -104,7 +99,8 @@ def _sentence(text: str, tokens: Sequence[Span]) -> Sentence:
         raise UserError(TOO_LONG)
     first = tokens[0][0]
     return Sentence(
-        _words(text, tokens),
+        # macOS stores an accent as a character of its own, which most models have not learned.
+        tuple(normalize("NFC", text[start:end]) for start, end in tokens),
         ("",) * len(tokens),
         (),
         text=text[first : tokens[-1][1]],
@@ -112,14 +108,9 @@ def _sentence(text: str, tokens: Sequence[Span]) -> Sentence:
     )
 
 
-def _words(text: str, tokens: Sequence[Span]) -> tuple[str, ...]:
-    """macOS stores an accent as a character of its own, which most models have not learned."""
-    return tuple(normalize("NFC", text[start:end]) for start, end in tokens)
-
-
 def _tokens(text: str, edges: Iterable[int]) -> tuple[list[Span], list[int]]:
     """The offsets of the words, which also break at `edges`, and the offsets at which sentences end."""
-    sentence_tokenizer, word_tokenizer = _tokenizers()
+    sentence_tokenizer, word_tokenizer = tokenizers()
     plain = re.sub(r"\s", " ", text).translate(_STAND_INS).replace("''", "””")
     breaks, ends = set(edges), []
     for start, end in sentence_tokenizer.span_tokenize(plain):
@@ -134,7 +125,8 @@ def _tokens(text: str, edges: Iterable[int]) -> tuple[list[Span], list[int]]:
 
 
 @cache
-def _tokenizers() -> tuple[Any, Any]:
+def tokenizers() -> tuple[Any, Any]:
+    """NLTK's tokenizers of sentences and of words."""
     from nltk.tokenize import NLTKWordTokenizer
     from nltk.tokenize.punkt import PunktParameters, PunktSentenceTokenizer
 

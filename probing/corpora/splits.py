@@ -47,8 +47,7 @@ def split_documents(documents: Sequence[Document], seed: int) -> Split:
 
 def is_split(documents: Sequence[Document]) -> bool:
     """Whether a column or the files' names divide the documents."""
-    by_number = all(WSJ_FILE.fullmatch(document.file.basename) for document in documents)
-    if by_number and _by_wsj_number(documents):
+    if _by_wsj_number(documents):
         return True
     names = set(_names(documents))
     return len({document.split for document in documents}) > 1 or (

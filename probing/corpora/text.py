@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cache
 from itertools import chain, islice
 from pathlib import PurePath
 
@@ -23,6 +22,7 @@ from probing.corpora.json_lines import is_content, is_unrelated, json_records
 from probing.corpora.layout import find_layout
 from probing.corpora.nli import COLUMNS_ADVICE, SENTENCE_FIELDS, sentence_fields, table_records
 from probing.corpora.options import ReadOptions
+from probing.corpora.raw_text import tokenizers
 from probing.corpora.reading import corpus_files
 from probing.corpora.sources import Source, TextFile, described
 from probing.corpora.splits import split_named
@@ -98,7 +98,8 @@ def tokenize(line: str) -> list[str]:
     """
     # NLTK tells a closing quote by the lack of a space before it, and knows only straight ones.
     line = re.sub(r"\s?(”|(?<=\s)''(?!\S))", '"', " ".join(line.split()))
-    return _penn_tokenizer()(" ".join(line.translate(_TYPOGRAPHY).split()))
+    _, word_tokenizer = tokenizers()
+    return word_tokenizer.tokenize(" ".join(line.translate(_TYPOGRAPHY).split()))
 
 
 def split_tokens(line: str) -> list[str]:
@@ -108,13 +109,6 @@ def split_tokens(line: str) -> list[str]:
     """
     separator = r"[ \t\f\v]+" if " " in line.strip() else r"[ \t]|(?<!\d)\s|\s(?!\d)"
     return [unescape_word(token.strip()) for token in re.split(separator, line) if token.strip()]
-
-
-@cache
-def _penn_tokenizer() -> Callable[[str], list[str]]:
-    from nltk.tokenize import NLTKWordTokenizer
-
-    return NLTKWordTokenizer().tokenize
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,10 @@ from transformers import AutoModel, AutoTokenizer
 from baselines import Variant, load
 from baselines.backbone import _halved
 from baselines.errors import Inapplicable, UserError
-from baselines.loading import Loader
 from baselines.runtime.settings import Runtime
 from baselines.transformer.backbone import TransformerBackbone
 from baselines.transformer.subwords import windows
+from probing.encoders.registry import Registry
 from tests import tiny_models
 from tests.baselines import naive
 
@@ -30,10 +30,10 @@ def check_against_naive(name, keep=lambda variant: True, tolerance=1e-4):
     model = AutoModel.from_pretrained(name, dtype=torch.float32).eval()
     model = model.get_encoder() if model.config.is_encoder_decoder else model
     states = [naive.hidden_states(model, tokenizer, words) for words in SENTENCES]
-    loader, checked = Loader(Runtime()), 0
-    for variant in filter(keep, loader.variants("bert", str(name))):
+    registry, checked = Registry(Runtime(), models={"model": [str(name)]}, store=False), 0
+    for variant in filter(keep, registry.select(["bert"])):
         try:
-            encoder = loader.load(variant, str(name))
+            encoder = registry.load(variant, SENTENCES)
         except Inapplicable:
             continue
         expected = torch.stack([
@@ -90,8 +90,8 @@ def test_one_forward_pass_serves_every_variant_and_later_runs(tiny_bert, tmp_pat
     passes, compute = [], TransformerBackbone.compute
     monkeypatch.setattr(TransformerBackbone, "compute", lambda *args: passes.append(1) or compute(*args))
     for _ in range(2):
-        loader = Loader(Runtime(cache_dir=tmp_path), store=True)
-        encoders = {own: loader.load(own, str(tiny_bert)) for own in loader.variants("bert", str(tiny_bert))}
+        registry = Registry(Runtime(cache_dir=tmp_path), models={"model": [str(tiny_bert)]})
+        encoders = {own: registry.load(own, SENTENCES) for own in registry.select(["bert"])}
         vectors = {own: encoder.encode(SENTENCES, SPANS) for own, encoder in encoders.items()}
     variant, stored = vectors.popitem()
     assert len(passes) == 1
@@ -101,8 +101,8 @@ def test_one_forward_pass_serves_every_variant_and_later_runs(tiny_bert, tmp_pat
 
 def test_a_filled_cache_is_only_read(tiny_bert, tmp_path, monkeypatch):
     def encode():
-        loader = Loader(Runtime(cache_dir=tmp_path), store=True)
-        return loader.load(Variant("bert", "mean", "max", "2"), str(tiny_bert)).encode(SENTENCES, SPANS)
+        variant = Variant("bert", "mean", "max", "2", str(tiny_bert))
+        return Registry(Runtime(cache_dir=tmp_path)).load(variant, SENTENCES).encode(SENTENCES, SPANS)
 
     expected = encode()
     monkeypatch.setattr("baselines.backbone.cache_lock", None)

@@ -15,7 +15,7 @@ from baselines.errors import UserError
 from probing.corpora import load_dataset
 from probing.corpora.loading import load_corpus
 from probing.corpora.phrases import read_phrases
-from probing.corpora.raw_text import place_spans, split_words
+from probing.corpora.raw_text import place_spans, whole_phrase
 
 quick = settings(derandomize=True, deadline=None, max_examples=150, suppress_health_check=list(HealthCheck))
 
@@ -219,7 +219,7 @@ def test_a_long_text_is_cut_between_sentences_but_not_in_a_span():
     assert (len(sentences), sentences[0].words) == (39, ("Dr.", "Lee", "left", "."))
     assert (home, sentences[home].quote(span)) == (1, "left. Dr.")
     assert max(len(sentence.words) for sentence in place_spans("a " * 3_000, [])[0]) == 250
-    assert split_words("她在北京，很好。") == ("她在北京", "，", "很好", "。")
+    assert whole_phrase("她在北京，很好。").words == ("她在北京", "，", "很好", "。")
 
 
 @quick

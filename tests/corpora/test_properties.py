@@ -11,8 +11,7 @@ from hypothesis import strategies as st
 from baselines.errors import UserError
 from probing.corpora import escape_word, read_trees, unescape_word
 from probing.corpora.json_lines import to_json
-from probing.corpora.loading import read_corpus
-from probing.corpora.options import ReadOptions
+from probing.corpora.loading import load_corpus
 from probing.corpora.text import read_sentences
 
 quick = settings(derandomize=True, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck))
@@ -64,7 +63,7 @@ def contents(sentences):
 
 
 def read(path, **options):
-    return read_corpus(path, [None] * 3, ReadOptions(**options), None).sentences
+    return load_corpus(path, **options).sentences
 
 
 @quick
