@@ -39,3 +39,8 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> UserError:
     near = get_close_matches(name.lower(), choices, n=3, cutoff=0.55)
     hint = f" Did you mean {' or '.join(near)}?" if near else ""
     return UserError(f"unknown {kind} {name!r}.{hint} Choose from: {', '.join(choices)}")
+
+
+def newer_format(path: object, version: object) -> UserError:
+    """The error for a stored file whose format this release does not know yet."""
+    return UserError(f"{path} has format {version}, from a newer phrase-probe; upgrade to read it")

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from filelock import FileLock, Timeout
 
-from baselines.errors import UserError
+from baselines.errors import UserError, newer_format
 from baselines.runtime.files import write_atomically
 from diora_model.checkpoint import Checkpoint, read_checkpoint
 from diora_model.training.recipes import Recipe
@@ -71,7 +71,7 @@ class RunFolder:
                 "Move what you want to keep, or give another --out"
             )
         if (version := run.get("format", 1) if run else FORMAT_VERSION) > FORMAT_VERSION:
-            raise UserError(f"{self.path} has format {version}, from a newer phrase-probe; upgrade first")
+            raise newer_format(self.path, version)
         return version
 
     @contextmanager

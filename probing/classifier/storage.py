@@ -10,7 +10,7 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from baselines.errors import UserError
+from baselines.errors import UserError, newer_format
 from baselines.runtime.files import write_atomically
 
 FORMAT_VERSION = 1
@@ -74,7 +74,7 @@ def read_classifier(path: Path) -> tuple[Description, Linear]:
             if _KEY not in metadata:
                 raise UserError(f"{path} is not a classifier that `phrase-probe fit` wrote")
             if (version := metadata.get("format")) != str(FORMAT_VERSION):
-                raise UserError(f"{path} has format {version}, from a newer phrase-probe; upgrade to read it")
+                raise newer_format(path, version)
             description = msgspec.json.decode(metadata[_KEY], type=Description)
             linear = Linear(*(file.get_tensor(name).copy() for name in Linear._fields))
     except (SafetensorError, msgspec.DecodeError) as error:

@@ -13,7 +13,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from baselines.errors import UserError
+from baselines.errors import UserError, newer_format
 from baselines.runtime.files import write_atomically
 from diora_model.shipped import CHECKPOINTS, DEFAULT
 from probing.methods.clustering.experiment import relative_distances
@@ -72,7 +72,7 @@ class Names:
         except (SafetensorError, LookupError, TypeError, ValueError, AttributeError):
             raise damaged from None
         if version > FORMAT_VERSION:
-            raise UserError(f"{path} has format {version}, from a newer phrase-probe; upgrade to read it")
+            raise newer_format(path, version)
         centroids = names.centroids
         shaped = centroids.dim() == 2 and centroids.dtype == torch.float32
         if not (shaped and 0 < len(centroids) == len(names.labels) and centroids.isfinite().all()):

@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from baselines.errors import UserError
+from baselines.errors import newer_format
 from baselines.runtime.files import digest, write_atomically
 from probing.records.formats import file_stem, from_content, to_content, to_text
 from probing.records.schema import FORMAT_VERSION, Record, Row
@@ -123,7 +123,7 @@ class Store:
                 log.warning("%s is damaged (%s) and is left out; run its variant again", path, cause)
             self.damaged.add(path)
             return []
-        raise UserError(f"{path} has format {version}, from a newer phrase-probe; upgrade to read it")
+        raise newer_format(path, version)
 
 
 def _last_used(record: Record) -> str:

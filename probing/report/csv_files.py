@@ -5,14 +5,14 @@ from __future__ import annotations
 import csv
 import os
 import re
+from collections import UserString
 from collections.abc import Iterable, Sequence
 from itertools import chain
 from types import SimpleNamespace
-from typing import NamedTuple
 
 import pandas as pd
 
-from baselines.errors import UserError
+from baselines.errors import UserError, newer_format
 from probing.report.frames import TEXT_COLUMNS
 
 FORMAT_VERSION = 1
@@ -43,15 +43,6 @@ def csv_text(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     return content if content.isascii() else "\ufeff" + content
 
 
-class _Number(NamedTuple):
-    """A formatted number, whose minus sign needs no guard."""
-
-    text: str
-
-    def __str__(self) -> str:
-        return self.text
-
-
 def to_csv(frame: pd.DataFrame) -> str:
     """A result table's text, with its numbers rounded and its format's version."""
     columns = []
@@ -60,7 +51,8 @@ def to_csv(frame: pd.DataFrame) -> str:
         if name not in TEXT_COLUMNS:
             style = "d" if column.dtype == "Int64" else ".3g" if name in _SMALL_NUMBERS else ".2f"
             pairs = zip(values, column.isna().tolist(), strict=True)
-            values = [None if gap else _Number(format(value, style)) for value, gap in pairs]
+            # A UserString is no `str`, so a minus sign gets no guard.
+            values = [None if gap else UserString(format(value, style)) for value, gap in pairs]
         columns.append(values)
     return csv_text([*frame.columns, "format"], zip(*columns, [FORMAT_VERSION] * len(frame), strict=True))
 
@@ -81,9 +73,7 @@ def read_csv(path: str | os.PathLike[str]) -> pd.DataFrame:
             "`probing.tables` writes it anew"
         )
     if (frame["format"] > FORMAT_VERSION).any():
-        raise UserError(
-            f"{path} has format {frame['format'].max()}, from a newer phrase-probe; upgrade to read it"
-        )
+        raise newer_format(path, frame["format"].max())
     for name in TEXT_COLUMNS.intersection(frame):
         frame[name] = frame[name].fillna("").str.removeprefix("'")
     return frame.drop(columns="format")

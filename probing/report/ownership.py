@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 from zipfile import ZipFile
 
-from baselines.errors import UserError
+from baselines.errors import UserError, newer_format
 from baselines.runtime.files import atomic_path, write_atomically
 from probing.methods.table import METHODS
 
@@ -160,9 +160,7 @@ class Folder:
             content = None
         match content:
             case {"format": int(version)} if version > FORMAT_VERSION:
-                raise UserError(
-                    f"{self.out / name} has format {version}, from a newer phrase-probe; upgrade first"
-                )
+                raise newer_format(self.out / name, version)
             case {"format": 1, "files": dict()} if content.keys() <= {"format", "files", "hashes"}:
                 return content
         self._refuse([name])

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-from baselines.errors import UserError
+from baselines.errors import UserError, newer_format
 from baselines.runtime.files import write_atomically
 from probing.records.formats import file_stem
 from probing.records.schema import Record
@@ -34,9 +34,7 @@ class Published:
                     f"{path} is not a list of published results ({error}). Move it away"
                 ) from None
             if content.format > FORMAT_VERSION:
-                raise UserError(
-                    f"{path} has format {content.format}, from a newer phrase-probe; upgrade to read it"
-                )
+                raise newer_format(path, content.format)
             self._records = content.records
 
     def holds(self, record: Record) -> bool:
