@@ -113,8 +113,9 @@ def _do(work: Work) -> list[Record]:
     records = []
     while work:
         plan, sweep = work.pop(0)
-        with sweep.cleaned_up():
-            records += plan.run(sweep)
+        records += plan.run(sweep)
+        if sweep.transient:  # An interrupted run keeps its cache, so that it can resume.
+            sweep.context.source.forget()
     return records
 
 

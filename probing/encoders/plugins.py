@@ -51,7 +51,19 @@ def build(reference: str, device: str) -> Any:
         return factory(device=device) if "device" in inspect.signature(factory).parameters else factory()
 
 
-class Plugin(PhraseEncoder):
+class _Checked(PhraseEncoder):
+    """A plugin or one of its blocks, whose faults are blamed on the plugin."""
+
+    def __init__(self, name: str, inner: Any, fingerprint: str = "") -> None:
+        self._name, self._inner, self.fingerprint = name, inner, fingerprint
+        self.dim, self.cheap = int(inner.dim), bool(getattr(inner, "cheap", False))
+
+    def encode(self, sentences: Sentences, spans: Spans) -> Tensor:
+        with _blamed_on(self._name):
+            return checked_vectors(self._inner, sentences, spans)
+
+
+class Plugin(_Checked):
     """Any object with `dim` and `encode`, held to the contract.
 
     Its fingerprint covers its source files and, unless it has a `fingerprint` of its own, the values that it
@@ -60,16 +72,14 @@ class Plugin(PhraseEncoder):
     """
 
     def __init__(self, name: str, inner: Any, sample: Sentences) -> None:
-        self._name, self._inner, sample = name, inner, sample[:_SAMPLE_SENTENCES]
-        dim = getattr(inner, "dim", None)
+        dim, sample = getattr(inner, "dim", None), sample[:_SAMPLE_SENTENCES]
         if not isinstance(dim, Integral) or int(dim) < 1 or not callable(getattr(inner, "encode", None)):
             raise EncoderError(f"{name} needs `dim`, a positive integer, and `encode(sentences, spans)`")
-        self.dim = int(dim)
         with _blamed_on(name):
+            super().__init__(name, inner)
             if isinstance(inner, torch.nn.Module):
                 inner.eval()
             self.about = {str(key): str(value) for key, value in getattr(inner, "about", {}).items()}
-            self.cheap = bool(getattr(inner, "cheap", False))
             own = str(getattr(inner, "fingerprint", None) or "")
             held = None if own else held_values(inner)
             lengths = [len(words) for words in sample]
@@ -84,10 +94,6 @@ class Plugin(PhraseEncoder):
         if hasattr(inner, "trees"):
             self.trees = _blamed_on(name)(inner.trees)
 
-    def encode(self, sentences: Sentences, spans: Spans) -> Tensor:
-        with _blamed_on(self._name):
-            return checked_vectors(self._inner, sentences, spans)
-
     def blocks(self) -> Sequence[PhraseEncoder]:
         return self._blocks
 
@@ -97,19 +103,8 @@ class Plugin(PhraseEncoder):
             return [self]
         if not _close(torch.cat([checked_vectors(block, sample, spans) for block in blocks], 1), vectors):
             raise EncoderError(f"the blocks of {self._name}, side by side, are not what its encode gives")
-        return [_Block(self._name, block, digest(self.fingerprint, block.fingerprint)) for block in blocks]
-
-
-class _Block(PhraseEncoder):
-    """One of a plugin's blocks, under a fingerprint that covers all that the plugin's does."""
-
-    def __init__(self, name: str, inner: PhraseEncoder, fingerprint: str) -> None:
-        self._name, self._inner = name, inner
-        self.dim, self.cheap, self.fingerprint = inner.dim, inner.cheap, fingerprint
-
-    def encode(self, sentences: Sentences, spans: Spans) -> Tensor:
-        with _blamed_on(self._name):
-            return checked_vectors(self._inner, sentences, spans)
+        # A block's fingerprint covers all that the plugin's does.
+        return [_Checked(self._name, block, digest(self.fingerprint, block.fingerprint)) for block in blocks]
 
 
 def _sketch(vectors: Tensor) -> list[int]:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 
 from baselines.errors import Inapplicable
 from baselines.runtime.matmul import arithmetic
@@ -31,7 +31,7 @@ class Sweep:
         force: compute rows again even if they are stored.
         command: for the records' provenance.
         tally: where it counts its rows, if a run has several sweeps.
-        transient: take what it adds to the cache out again, at the end of `cleaned_up`.
+        transient: whether what it adds to the cache is to be taken out again, once its plan is done.
     """
 
     def __init__(
@@ -66,13 +66,6 @@ class Sweep:
                 bar.update(sum(map(_cost, batch.jobs)))
         self.store.tidy_plans()
         return [self.ledger.records[row] for row in rows]
-
-    @contextmanager
-    def cleaned_up(self) -> Iterator[None]:
-        """A block of work. If it is interrupted, the cache stays, so that the work can resume."""
-        yield
-        if self.transient:
-            self.context.source.forget()
 
     def expect_spans(self, rows: Sequence[Row]) -> None:
         """Say that the spans of these rows will be needed, so that DIORA reads each sentence once for all."""

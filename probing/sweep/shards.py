@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from baselines.catalogue import Variant
@@ -44,11 +45,7 @@ def bundles(variants: Sequence[Variant]) -> list[list[Variant]]:
     for variant in sorted(variants, key=lambda variant: -len(variant.layers)):
         for bundle in found:
             head = bundle[0]
-            same = (head.encoder, head.model, head.subwords) == (
-                variant.encoder,
-                variant.model,
-                variant.subwords,
-            )
+            same = replace(head, pool=variant.pool, layer=variant.layer) == variant
             if same and variant.layers[0] in head.layers:
                 bundle.append(variant)
                 break
