@@ -186,3 +186,8 @@ def test_nltk_gets_certificates_where_python_has_none(monkeypatch, tmp_path, caf
     monkeypatch.setattr(nltk, "download", lambda *_, **__: seen.append(os.environ.get("SSL_CERT_FILE")))
     nltk_data._from_nltk("treebank", tmp_path)
     assert seen == [expected]
+
+
+def test_offsets_stay_numbers_beside_a_blank_word(command, write):
+    _, out, _ = command("data", write("我\tB-P\n\tI-P\n好\tO\n", "characters.conll"), "--json")
+    assert out == '{"words": ["我", "好"], "spans": [[0, 1, "P"]]}\n'
