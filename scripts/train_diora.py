@@ -36,6 +36,8 @@ RUNS = {
     **_PAIRS,
     "appendix-c70-s0-normal-codes": f"{_APPENDIX} --codes 70 --normal-codes",
     "distilled-g1": f"{_DISTIL} --student-steps 1000",
+    "distilled-g1-again": "distill --text conll2000 --votes {runs}/votes --seed 1 --grammar-weight 6 "
+    "--teacher {runs}/distilled-g1/student-1/best.safetensors --student-steps 1000",
     "distilled-g3": f"{_DISTIL} --grammars 3",
     "distilled-g0": f"{_DISTIL} --grammars 0",
     "distilled-g3-rounds": f"{_DISTIL} --grammars 3 --rounds 3",

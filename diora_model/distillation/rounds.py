@@ -22,7 +22,7 @@ from diora_model.distillation.votes import Votes, cut_pmi, cuts_capitals, elect,
 from diora_model.encoder import DioraEncoder
 from diora_model.inference import check_sentences
 from diora_model.shipped import CHECKPOINTS, checkpoint_file, shipped_name
-from diora_model.training.batches import pieces
+from diora_model.training.batches import TrainingText, pieces
 from diora_model.training.folder import RunFolder
 from diora_model.training.guide import Guide
 from diora_model.training.recipes import MIN_WORDS, Recipe
@@ -62,6 +62,7 @@ def distil(
     if recipe.split_long:
         sentences = (piece for words in sentences for piece in pieces(words, recipe.max_words))
     text = [words for words in sentences if MIN_WORDS <= len(words) <= recipe.max_words]
+    TrainingText(text, recipe.max_words)  # Refuses a text with nothing to train on.
     fit = partial(train, text, dev=dev, text_name=text_name, runtime=runtime)
     teachers += [fit(own, folder) for folder, own in recipes.items()]
 

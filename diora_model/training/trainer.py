@@ -114,7 +114,8 @@ class _Run:
             self._say(f"resuming after step {done}" if done else f"training on {self.facts['trained_on']}")
             self._train(done)
         else:
-            self._say(f"{self.folder.path} has had {done} steps already; raise --steps to go on")
+            flag = "--student-steps" if self.guide else "--steps"
+            self._say(f"{self.folder.path} has had {done} steps already; raise {flag} to go on")
         if self.processes.rank == 0:
             self.folder.write_log(self.history)
         self._say(f"{self.folder.best} is from {_describe(best_row(self.history))}")
