@@ -30,14 +30,18 @@ LONGER, MORE_STEPS = "appendix-longer", 1000
 
 _APPENDIX = "train --recipe appendix --text {nli}"
 _DISTIL = "distill --text conll2000 --votes {runs}/votes --teacher small"
+_AGAIN = (
+    "distill --text conll2000 --votes {runs}/votes --seed 1 --grammar-weight 6 "
+    "--teacher {runs}/distilled-g1/student-1/best.safetensors --student-steps 1000"
+)
 _PAIRS = {f"appendix-c{c}-s{s}": f"{_APPENDIX} --codes {c} --seed {s}" for s in SEEDS for c in CODES}
 _APPENDIX_TEACHERS = " ".join(f"{{runs}}/appendix-c0-s{seed}/best.safetensors" for seed in SEEDS)
 RUNS = {
     **_PAIRS,
     "appendix-c70-s0-normal-codes": f"{_APPENDIX} --codes 70 --normal-codes",
     "distilled-g1": f"{_DISTIL} --student-steps 1000",
-    "distilled-g1-again": "distill --text conll2000 --votes {runs}/votes --seed 1 --grammar-weight 6 "
-    "--teacher {runs}/distilled-g1/student-1/best.safetensors --student-steps 1000",
+    "distilled-g1-again": _AGAIN,
+    "distilled-g1-again-trees-0.4": f"{_AGAIN} --tree-weight 0.4",
     "distilled-g3": f"{_DISTIL} --grammars 3",
     "distilled-g0": f"{_DISTIL} --grammars 0",
     "distilled-g3-rounds": f"{_DISTIL} --grammars 3 --rounds 3",
