@@ -42,6 +42,7 @@ RUNS = {
     "distilled-g1": f"{_DISTIL} --student-steps 1000",
     "distilled-g1-again": _AGAIN,
     "distilled-g1-again-trees-0.4": f"{_AGAIN} --tree-weight 0.4",
+    "distilled-g1-again-trees-0.1": f"{_AGAIN} --tree-weight 0.1",
     "distilled-g3": f"{_DISTIL} --grammars 3",
     "distilled-g0": f"{_DISTIL} --grammars 0",
     "distilled-g3-rounds": f"{_DISTIL} --grammars 3 --rounds 3",

@@ -17,7 +17,7 @@ from probing.corpora.escapes import escape_word
 from probing.corpora.types import LabelledSpan
 from probing.parsing.names import NAMES_OF, Names
 
-DEFAULT_PARSER = "small"
+DEFAULT_PARSER = "distilled"
 WORD_TAG = "_"
 # Clusters hold phrases of two words or more, so nothing is known of a sentence of one.
 ONE_WORD_LABEL = "X"

@@ -23,9 +23,9 @@ def test_the_pair_was_trained_alike_by_the_fast_recipe():
     assert all(path.stat().st_size < 10_000_000 for path in PAIR)
 
 
-@pytest.mark.parametrize("kind", ["diora", "diora-cb"])
-def test_a_plain_sentence_gets_its_phrases(kind):
-    (tree,) = DioraEncoder(kind=kind).trees(
+@pytest.mark.parametrize(("name", "kind"), [(None, "diora"), (None, "diora-cb"), ("distilled", "diora")])
+def test_a_plain_sentence_gets_its_phrases(name, kind):
+    (tree,) = DioraEncoder(name, kind=kind).trees(
         [["The", "company", "sold", "its", "stake", "in", "the", "bank", "."]]
     )
     assert {(0, 2), (5, 8), (6, 8), (0, 8)} <= set(tree)
