@@ -2,7 +2,7 @@
 
 import json
 import zlib
-from dataclasses import astuple, replace
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -73,7 +73,7 @@ def probe(row, accuracy, dev=None, labels=LABELS, sentences=60, dim=768):
     total = spans.integers(1, 25, sentences)
     gold = np.minimum(spans.geometric(0.3, total.sum()) - 1, len(labels) - 1)
     lengths = 1 + spans.geometric(0.15, total.sum())
-    random = np.random.default_rng(zlib.crc32(repr(astuple(row)).encode()))
+    random = np.random.default_rng(zlib.crc32(repr(row.identity).encode()))
     right = random.random(total.sum()) < accuracy / 100
     guess = np.where(right, gold, (gold + random.integers(1, len(labels), total.sum())) % len(labels))
     pairs, counts = np.unique(np.stack([gold, guess], 1), axis=0, return_counts=True)
@@ -99,7 +99,7 @@ def probe(row, accuracy, dev=None, labels=LABELS, sentences=60, dim=768):
 def clustering(row, f1, labels=LABELS, sentences=60, dim=768):
     """A clustering whose F1 is about `f1` under each of five seeds."""
     total = 2 * np.random.default_rng(0).integers(2, 25, sentences)
-    random = np.random.default_rng(zlib.crc32(repr(astuple(row)).encode()))
+    random = np.random.default_rng(zlib.crc32(repr(row.identity).encode()))
     correct = random.binomial(total // 2, f1 / 100, (5, sentences))
     seeds = 200 * correct.sum(1) / total.sum()
     details = {"seed_f1": seeds.tolist(), "sentence_correct": correct.sum(0).tolist()}
@@ -193,7 +193,7 @@ def store(out, records):
 def _counted(row, skill, dim):
     """A record of any task of the suite, whose predictions are right about `skill` percent of the time."""
     metric = task_named(row.task).metric
-    random = np.random.default_rng(zlib.crc32(repr(astuple(row)).encode()))
+    random = np.random.default_rng(zlib.crc32(repr(row.identity).encode()))
     gold, labels = np.arange(600) % 2, ["different", "same"]
     predicted = np.where(random.random(600) < skill / 100, gold, 1 - gold)
     counts = metric.counts(gold, predicted, labels).reshape(60, 10, -1).sum(1)
