@@ -128,7 +128,9 @@ case $mode in
   test)
     cd "$root"
     [ -z "$offline" ] || export HF_HUB_OFFLINE=1
-    exec "$python" -m pytest ${flags[@]+"${flags[@]}"}
+    # The tests are many and small, so processes of one thread are faster than threads.
+    export OMP_NUM_THREADS=${OMP_NUM_THREADS:-1}
+    exec "$python" -m pytest -n auto --maxprocesses 4 --dist loadfile ${flags[@]+"${flags[@]}"}
     ;;
   compare | suite)
     [ $mode = compare ] || out=$out/suite

@@ -62,7 +62,7 @@ def test_it_sets_up_once_and_passes_flags_on(run_all, checkout, tmp_path):
     status, calls = run_all()
     assert status == 0 and len(calls) == 4 and calls[1].endswith("|torch==2.13.0|")
     assert run_all() == (0, ["-m|probing.compare|"])
-    assert run_all("--test", "-q")[1] == ["-m|pytest|-q|"]
+    assert run_all("--test", "-q")[1] == ["-m|pytest|-n|auto|--maxprocesses|4|--dist|loadfile|-q|"]
     assert run_all("--train", "a b", "--test", "c", "--offline")[1] == [
         "-m|probing.compare|--train|a b|--test|c|--offline|"
     ]
