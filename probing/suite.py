@@ -35,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="only a check, into results-quick/suite: few sentences, small models",
     )
-    sweep_flags.add_variant_flags(parser)
+    sweep_flags.add_variant_flags(parser, default="the models named, else all")
     sweep_flags.add_model_flags(parser)
     sweep_flags.add_output_flags(parser, "results/suite")
     add_runtime_flags(parser)

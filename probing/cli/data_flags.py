@@ -11,7 +11,7 @@ from probing.corpora.options import FORMATS, ReadOptions
 from probing.corpora.types import Dataset
 
 
-def add_data_flags(parser: argparse.ArgumentParser) -> None:
+def add_data_flags(parser: argparse.ArgumentParser, default: str = "wsj-sample") -> None:
     """`--data`, `--train/--dev/--test`, and the options of the readers."""
     group = parser.add_argument_group(
         "data", "A PATH is a file, folder, glob or archive, or - for standard input."
@@ -21,7 +21,7 @@ def add_data_flags(parser: argparse.ArgumentParser) -> None:
         nargs="+",
         action="extend",
         metavar="PATH",
-        help="trees, CoNLL, JSON, a table of phrases or brat; or conll2000 (default: wsj-sample)",
+        help=f"trees, CoNLL, JSON, a table of phrases or brat; or conll2000 (default: {default})",
     )
     for split, text in (
         ("train", "the training part, in place of --data"),

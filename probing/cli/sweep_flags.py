@@ -41,13 +41,13 @@ def byte_size(text: str) -> int:
     return int(float(match[1]) * (1024 if match[3] else 1000) ** (1 + "kmgt".index(match[2] or "g")))
 
 
-def add_variant_flags(parser: argparse.ArgumentParser) -> None:
+def add_variant_flags(parser: argparse.ArgumentParser, default: str = "all") -> None:
     """`--encoder` and the axes."""
     group = parser.add_argument_group("variants", "Each takes several values; an axis left out is swept.")
     for flag, text in (
         (
             "encoder",
-            f"{', '.join(ALL)}, or all (the default); {', '.join(controls())}; or package.module:Class",
+            f"{', '.join(ALL)}, or all; {', '.join(controls())}; or package.module:Class (default: {default})",
         ),
         ("subwords", ", ".join(SUBWORDS)),
         ("pool", f"{', '.join(POOLS)}. Only if named: {', '.join(EXTRA_POOLS)}, attention; extra; all"),
