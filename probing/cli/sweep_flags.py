@@ -47,7 +47,7 @@ def add_variant_flags(parser: argparse.ArgumentParser, default: str = "all") -> 
     for flag, text in (
         (
             "encoder",
-            f"{', '.join(ALL)}, or all; {', '.join(controls())}; or package.module:Class (default: {default})",
+            f"{', '.join(ALL)}; all; {', '.join(controls())}; or package.module:Class (default: {default})",
         ),
         ("subwords", ", ".join(SUBWORDS)),
         ("pool", f"{', '.join(POOLS)}. Only if named: {', '.join(EXTRA_POOLS)}, attention; extra; all"),
