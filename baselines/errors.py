@@ -7,7 +7,7 @@ from difflib import get_close_matches
 
 
 class UserError(ValueError):
-    """A mistake that the user can mend: a bad name, file or flag."""
+    """Invalid input: a bad name, file or flag."""
 
 
 class Unavailable(UserError):

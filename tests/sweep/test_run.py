@@ -131,7 +131,7 @@ def test_elmo_rows_wait_for_weights_and_then_fill(run, table, tmp_path, monkeypa
         patch.setenv("PHRASE_PROBE_ELMO_URL", server.url)
         assert run(*everything)[0] == 0
     assert len(table()) == 10 and set(table().status) == {"ok"}
-    assert run(*everything)[0] == 0 and set(table().status) == {"ok"}  # The weights are out of reach again.
+    assert run(*everything)[0] == 0 and set(table().status) == {"ok"}  # The weights are unavailable again.
 
 
 @pytest.mark.heavy
