@@ -51,6 +51,7 @@ class Assessment:
         families: by the same procedure within each (encoder, model).
         controls: by each control, under its name.
         rare: labels with too few examples to be scored.
+        folds: of cross-validation; 0 for a test split.
     """
 
     method: str
@@ -63,6 +64,7 @@ class Assessment:
     families: Mapping[tuple[str, str], np.ndarray]
     controls: Mapping[str, np.ndarray]
     rare: Sequence[str]
+    folds: int = 0
 
 
 def cross_validated(
@@ -99,6 +101,7 @@ def cross_validated(
         {name: nested(family) for name, family in _families(encoders).items()},
         {NGRAMS: folds.nested(ngrams), MAJORITY: folds.majority()},
         folds.rare,
+        folds.count,
     )
 
 

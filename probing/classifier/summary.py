@@ -9,11 +9,11 @@ import numpy as np
 from tabulate import tabulate
 
 from baselines.catalogue import AXES, Variant
-from probing.classifier.choice import NGRAMS, Assessment
+from probing.classifier.choice import MAJORITY, NGRAMS, Assessment
 from probing.encoders.families import family_name
 from probing.report.csv_files import csv_text
 from probing.report.table import one_line
-from probing.statistics.intervals import bootstrap
+from probing.statistics.intervals import bootstrap, widened
 from probing.tasks.metrics import ACCURACY, MACRO_F1
 
 FORMAT_VERSION = 1
@@ -22,7 +22,7 @@ _SHOWN = 5
 
 def scores(assessment: Assessment, predicted: np.ndarray) -> dict[str, float]:
     """The accuracy of held-out predictions with its 95% interval, and their macro-F1."""
-    low, high = np.nanpercentile(_resampled(assessment, predicted), [2.5, 97.5]).tolist()
+    low, high = np.nanpercentile(_resampled(assessment, predicted), [2.5, 97.5]).clip(0, 100).tolist()
     accuracy, macro_f1 = (m.of(assessment.gold, predicted, assessment.labels) for m in (ACCURACY, MACRO_F1))
     return {"accuracy": accuracy, "ci_low": low, "ci_high": high, "macro_f1": macro_f1}
 
@@ -42,11 +42,13 @@ def summary(assessment: Assessment) -> str:
         f"Chosen: {_title(winner.variant)}, with C = {winner.strength:g}.",
         f"Estimated on {len(assessment.gold):,} phrases by {assessment.method}:",
         _table(estimates, ["", "Accuracy", "95% interval", "Macro-F1"]),
-        _against_ngrams(assessment),
+        _against(assessment, MAJORITY, "the majority label")
+        + "\n"
+        + _against(assessment, NGRAMS, "the n-gram control"),
     ]
     if assessment.rare:
         rare = ", ".join(map(one_line, assessment.rare))
-        parts.append(f"Too rare to score: {rare}. They count in the totals; add examples, or merge them.")
+        parts.append(f"Too rare to score: {rare}. Their errors lower macro-F1; add examples, or merge them.")
     if len(ranking) > 1:
         rows = [(_title(variant), f"{strength:g}", score) for variant, strength, score in ranking[:_SHOWN]]
         parts.append(
@@ -76,16 +78,16 @@ def _mistakes(assessment: Assessment) -> Iterator[tuple[str, str, int, int, str,
 
 def _resampled(assessment: Assessment, predicted: np.ndarray) -> np.ndarray:
     counts = assessment.examples.per_unit(ACCURACY.counts(assessment.gold, predicted))
-    return bootstrap(ACCURACY, counts[counts.any(1)].T[None])[0]
+    return widened(bootstrap(ACCURACY, counts[counts.any(1)].T[None])[0], assessment.folds)
 
 
-def _against_ngrams(assessment: Assessment) -> str:
+def _against(assessment: Assessment, name: str, title: str) -> str:
     """A paired comparison, since every call of `bootstrap` draws the same resamples."""
-    ours, control = assessment.predicted, assessment.controls[NGRAMS]
+    ours, control = assessment.predicted, assessment.controls[name]
     low, high = np.nanpercentile(_resampled(assessment, ours) - _resampled(assessment, control), [2.5, 97.5])
     gap = ACCURACY.of(assessment.gold, ours) - ACCURACY.of(assessment.gold, control)
     verdict = "better than" if low > 0 else "worse than" if high < 0 else "not significantly different from"
-    return f"It is {verdict} the n-gram control: {gap:+.1f} points (95% interval {low:+.1f} to {high:+.1f})."
+    return f"It is {verdict} {title}: {gap:+.1f} points (95% interval {low:+.1f} to {high:+.1f})."
 
 
 def _title(variant: Variant) -> str:

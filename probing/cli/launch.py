@@ -71,6 +71,18 @@ def _fail(message: str) -> int:
 class _StandardError(logging.Handler):
     """Prints our own log lines above any progress bar. A closed pipe ends the lines, and not the work."""
 
+    def __init__(self) -> None:
+        super().__init__()
+        self._warnings: set[str] = set()
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        """A file may be read several times in a run, and is warned of once."""
+        if record.levelno != logging.WARNING:
+            return True
+        is_new = record.getMessage() not in self._warnings
+        self._warnings.add(record.getMessage())
+        return is_new
+
     def emit(self, record: logging.LogRecord) -> None:
         from tqdm import tqdm
 

@@ -59,6 +59,8 @@ def prepare(args: argparse.Namespace, shard: Shard | None, tally: Tally) -> Work
                 plan = suite.Together(
                     [suite.request(dataset.name, task, family) for task in tasks[name]], cause
                 )
+            elif args.pool:
+                plan = suite.Together([suite.request(dataset.name, task, family) for task in tasks[name]])
             else:
                 plan = suite.Together(list(suite.requests(dataset.name, tasks[name], family, registry)))
             sweep = sweep_flags.sweep_from(args, dataset, registry, tally, transient=True)

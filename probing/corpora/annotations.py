@@ -30,7 +30,7 @@ class Annotated:
 def is_whole_words(text: str, start: int, end: int) -> bool:
     """Whether a span is in the text, and has neither white space nor half a word at its edges."""
     inside = text[start:end]
-    return end <= len(text) and inside == inside.strip() != "" and not _splits_word(text, start, end)
+    return end <= len(text) and inside == inside.strip() != "" and not splits_word(text, start, end)
 
 
 def as_counted(text: str, spans: Sequence[Span]) -> str:
@@ -79,7 +79,7 @@ def gather(texts: Iterable[Annotated], file: str, tally: Tally, by_line: bool = 
     for each in texts:
         # A stray space does not make another text.
         lead = len(each.text) - len(each.text.lstrip())
-        if any(_splits_word(each.text, start, end) for start, end, _ in each.spans):
+        if any(splits_word(each.text, start, end) for start, end, _ in each.spans):
             tally.doubt("a span starts or ends inside a word, which is split", f"{file}, line {each.line}")
         text = re.sub(r"[^\S\r\n]", " ", each.text.strip())
         _, spans = found.setdefault((text, each.split, each.group), (each.line, {}))
@@ -108,7 +108,8 @@ def _sentences(text: str, spans: list[LabelledSpan], by_line: bool) -> list[Sent
     ]
 
 
-def _splits_word(text: str, start: int, end: int) -> bool:
+def splits_word(text: str, start: int, end: int) -> bool:
+    """Whether a span of characters starts or ends inside a word."""
     return any(edge and _IN_WORD.fullmatch(text[edge - 1 : edge + 1]) for edge in (start, end))
 
 

@@ -97,6 +97,10 @@ def load_corpus(
         stem += "-" + digest([(s.words, s.spans) for s in sentences_of(parts[piped[0]])])[:6]
     corpus = Corpus(_with_groups(parts), stem, options, dict(tally.skipped))
     _check_format(corpus)
+    if options.word_column and corpus.format not in ("bio", "conll2012"):
+        raise UserError(
+            f"--word-column is for BIO and CoNLL-2012 columns, and this is {FORMATS[corpus.format]}"
+        )
     read = described([path for source in sources.values() for path in as_paths(source)][:3])
     guessed = corpus.format == "bio" and options.word_column is None
     check_plausible(corpus.sentences, tally.leaves_dropped, read, guessed)

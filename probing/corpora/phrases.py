@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import logging
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 
 from baselines.errors import UserError
+from probing.corpora.annotations import splits_word
 from probing.corpora.decoding import without_ends
 from probing.corpora.faults import Malformed
 from probing.corpora.options import ReadOptions
@@ -15,6 +18,10 @@ from probing.corpora.raw_text import place_spans, whole_phrase
 from probing.corpora.sources import Source, TextFile, described, text_files
 from probing.corpora.tables import LINES_SAMPLED, Table, binary_table, is_binary_table, text_table
 from probing.corpora.types import Span
+
+_JSON = re.compile(r'\s*(\[?\s*\{\s*"|[\[{\s]*[\[{]\s*$)')
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -82,12 +89,14 @@ def _table(file: TextFile, named: Mapping[str, str]) -> Table:
         head = list(islice(rest, LINES_SAMPLED))
         is_table = bool(named) or file.basename.lower().endswith((".csv", ".tsv"))
         first = next(filter(str.strip, head), "")
+        if _JSON.match(first) or file.basename.lower().endswith((".json", ".jsonl", ".ann")):
+            raise UserError(f"{file.name} is JSON or brat. Give a table of phrases, or a phrase on each line")
         # In a list of phrases, the word "text" is a phrase.
         titled = is_table or first.strip().lower() == "phrase"
         table = text_table(
             head, rest, file.name, lambda cells: is_header(cells) and (titled or len(cells) > 1)
         )
-        if not (table or is_table or "\t" in first.strip() or first.lstrip().startswith('{"')):
+        if not (table or is_table or "\t" in first.strip()):
             lines = enumerate(without_ends(chain(head, rest)), 1)
             return _Lines(("phrase",), 0, ((number, [line]) for number, line in lines))
     if table is None:
@@ -104,10 +113,15 @@ class _Lines(Table):
 
 
 def _rows(table: Table, columns: Mapping[str, int], file: str) -> Iterator[PhraseRow]:
-    width = len(table.header)
+    width, warned = len(table.header), False
     for line, cells in table.filled_rows():
         try:
             text, (start, end) = locate(row_of(cells, columns, width))
+            if not warned and (warned := splits_word(text, start, end)):
+                log.warning(
+                    "%s, line %d: %r starts or ends inside a word. Check the offsets of this and later rows",
+                    *(file, line, text[start:end]),
+                )
             if text[start:end] == text.strip():
                 words = whole_phrase(text).words
                 span = (0, len(words))

@@ -149,6 +149,8 @@ def phrases_in(texts: Texts, spans: Spans | None = None) -> list[Phrase]:
     >>> phrases_in(["He lives in Oslo.", ["a", "b"]], [[(12, 16)], [(1, 2)]])
     [Phrase(words=('He', 'lives', 'in', 'Oslo', '.'), span=(3, 4)), Phrase(words=('a', 'b'), span=(1, 2))]
     """
+    if getattr(texts, "shape", ())[1:] == (1,):
+        texts = np.asarray(texts, dtype=object).ravel()
     if isinstance(texts, str) or hasattr(texts, "columns"):
         raise UserError("give a list of texts, or one column of a table")
     texts = list(texts)

@@ -96,7 +96,10 @@ class Registry:
             }
             selected += (own := grid.variants(name, model, axes))
             if name in named and not own:
-                check_values([grid], axes, name)
+                try:
+                    check_values([grid], axes, name)
+                except UserError as error:
+                    raise UserError(f"{model or name}: {error}") from None
         return selected
 
     def controls(self, chosen: Sequence[Variant]) -> list[Variant]:

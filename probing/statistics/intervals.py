@@ -42,6 +42,18 @@ def bootstrap(metric: Metric, counts: np.ndarray) -> np.ndarray:
     return np.concatenate(scores).T
 
 
+def widened(scores: np.ndarray, folds: int) -> np.ndarray:
+    """Bootstrap scores (..., RESAMPLES), spread out if they are of cross-validation with that many folds.
+
+    Each fold's examples trained the others' classifiers, so their errors are not independent. The correction
+    of Nadeau and Bengio (2003) multiplies the variance by 1 + K / (K - 1).
+    """
+    if not folds:
+        return scores
+    centre = np.nanmean(scores, -1, keepdims=True)
+    return centre + (scores - centre) * np.sqrt(1 + folds / (folds - 1))
+
+
 def resampled(records: Iterable[Record]) -> dict[Row, np.ndarray]:
     """Each record's bootstrap scores. One with an unknown metric, or under two scored units, has none."""
     alike: dict[tuple[Metric, tuple[int, ...]], dict[Row, np.ndarray]] = defaultdict(dict)
@@ -52,7 +64,7 @@ def resampled(records: Iterable[Record]) -> dict[Row, np.ndarray]:
     found: dict[Row, np.ndarray] = {}
     for (metric, _), group in alike.items():
         found.update(zip(group, bootstrap(metric, np.array([*group.values()])), strict=True))
-    return found
+    return {row: widened(scores, row.folds) for row, scores in found.items()}
 
 
 def seed_margin(scores: Sequence[float]) -> float:
@@ -70,6 +82,8 @@ def intervals(records: Sequence[Record]) -> dict[Row, Interval]:
     scores, found = resampled(records), {}
     for record in (record for record in records if record.row in scores):
         low, high = np.nanpercentile(scores[record.row], [2.5, 97.5]).tolist()
+        if record.row.folds and 0 <= (record.score or 0) <= 100:
+            low, high = max(low, 0.0), min(high, 100.0)
         if margin := seed_margin(record.seed_scores):
             mean = fmean(record.seed_scores)
             low, high = mean - hypot(mean - low, margin), mean + hypot(high - mean, margin)

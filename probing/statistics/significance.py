@@ -70,6 +70,8 @@ def paired_p(pairs: Sequence[tuple[Record, Record]]) -> list[float | None]:
     """
     records = {record.row: record for pair in pairs for record in pair}
     tests = {row: metric.test for row, record in records.items() if (metric := metric_of(record))}
+    # The exact test takes the examples to be independent, which those of cross-validation are not.
+    tests |= {row: "bootstrap" for row in tests if row.folds}
     scores = resampled(records[row] for row, test in tests.items() if test == "bootstrap")
 
     def test(one: Record, other: Record) -> float | None:

@@ -115,7 +115,9 @@ class Jobs:
         return Record(job.row, job.key, status, dim, provenance=self._provenance(job))
 
     def _provenance(self, job: Job) -> Provenance:
-        return stamped(self._shared, job.encoder and self._trained(job.row), job.parser)
+        """The fingerprint is the variant's own, whatever was fitted on top of it for this row."""
+        own = stamped(self._shared, job.encoder and self._load(variant_of(job.row)), job.parser)
+        return own | {"about": dict(self._trained(job.row).about)} if job.encoder else own
 
     def _cost(self, job: Job) -> Provenance:
         """It is measured once, and kept with the family's first result."""

@@ -63,7 +63,12 @@ def test_a_copy_never_overrides_a_record(name, record, command, table, tmp_path)
     content["score"] = content["scores"]["test_accuracy"] = 99.0
     (copy := record.with_name(name.format(record.stem))).write_text(json.dumps(content))
     status, _, err = command("tables", "--out", tmp_path / "out")
-    assert status == 0 and copy.name in err and table().test_accuracy.tolist() == before and copy.exists()
+    assert (
+        status == 0
+        and err.count(copy.name) == 1
+        and table().test_accuracy.tolist() == before
+        and copy.exists()
+    )
 
 
 DAMAGE = {

@@ -135,7 +135,9 @@ def test_elmo_rows_wait_for_weights_and_then_fill(run, table, tmp_path, monkeypa
 
 
 @pytest.mark.heavy
-def test_the_whole_comparison(command, flags, diora_pair, table, tmp_path):
+def test_the_whole_comparison(command, flags, diora_pair, table, tmp_path, monkeypatch):
+    for module in ("adam", "mlp", "pooling"):
+        monkeypatch.setattr(f"probing.methods.probes.{module}.FEWEST_STEPS", 20)
     line = ("compare", *flags, *diora_pair, "--subwords", "mean", "--layer", "1", "2")
     status, out, err = command(*line)
     assert status == 0 and "different weights" not in out, err

@@ -68,12 +68,16 @@ def test_every_task_runs_and_the_cache_does_not_grow(run, table, tmp_path):
     assert status == 0 and not list((tmp_path / "cache").rglob("*.safetensors")), err
     for encoder in ("bert", "tests.tiny_models:Edges"):
         assert set(scores[scores.encoder == encoder].task) == set(SUITE)
-    assert set(scores.query("pool == 'sentence'").task) == {"similarity"}
     costs = [json.loads(path.read_text())["provenance"] for path in (tmp_path / "out").glob("records/*bert*")]
     assert [cost["parameters"] > 0 < cost["words_per_second"] for cost in costs if "parameters" in cost] == [
         True
     ]
     assert "0 rows computed" in run("--encoder", "bert", "tests.tiny_models:Edges")[2]
+
+
+def test_similarity_adds_the_sentence_pooling(command, flags, data, table):
+    assert command("suite", *flags[2:], "--layer", "last", "--task", "similarity")[0] == 0
+    assert len(table("scores")) == 7 and "sentence" in set(table("scores").pool)
 
 
 def test_what_is_unavailable_is_not_run_and_costs_no_result(run, table, data, tiny_bert, tmp_path):
@@ -93,7 +97,7 @@ def test_shards_take_whole_models(run, tiny_bert, tmp_path, table):
     line = ("--task", "similarity", "--model", tiny_bert, write_random_bert(tmp_path / "other", seed=3))
     for number in (1, 2):
         assert run(*line, "--shard", f"{number}/2")[0] == 0
-        assert table("scores").groupby("model").size().tolist() == [2] * number
+        assert table("scores").groupby("model").size().tolist() == [1] * number
 
 
 @pytest.mark.parametrize(
