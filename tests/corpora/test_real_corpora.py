@@ -70,6 +70,7 @@ def test_dialects(shared):
         ("indonesian-icon", "test.txt", (8_000, 1_000, 1_000), {"PUN"}),
     ],
 )
+@pytest.mark.heavy
 def test_treebanks_agree_with_nltk(shared, name, files, sizes, punctuation):
     folder = shared / "data/treebanks" / name
     dataset = load_dataset(folder)

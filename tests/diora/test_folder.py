@@ -60,6 +60,7 @@ def test_the_paper_recipe_reads_the_train_files_with_their_repeats(command, tmp_
     assert "training on 7 sentences" in command("train", *FLAGS, "--steps", 1, "--out", tmp_path / "b")[2]
 
 
+@pytest.mark.heavy
 def test_a_closed_pipe_does_not_end_training(tmp_path):
     reader, writer = os.pipe()
     os.close(reader)

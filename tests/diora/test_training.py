@@ -188,6 +188,7 @@ def test_mistakes_end_in_a_short_message(command, sentences, glove, tmp_path, fl
     assert message in err
 
 
+@pytest.mark.heavy
 def test_two_processes_match_one_with_the_doubled_batch(command, sentences, glove, tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
     text = write_text(tmp_path / "text.txt", sentences)

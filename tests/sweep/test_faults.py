@@ -22,6 +22,7 @@ ONE_ROW = ("--encoder", "bert", "--subwords", "mean", "--pool", "max", "--layer"
 
 
 @pytest.mark.parametrize(("name", "status"), [("SIGKILL", -9), ("SIGINT", 130)])
+@pytest.mark.heavy
 def test_a_stopped_run_resumes_to_the_same_tables(name, status, start, run, tmp_path, csv_files):
     selection = ("--encoder", "span-length", "tests.tiny_models:Signalled")
     # A shell starts its background jobs with Ctrl-C ignored, and their children inherit that.
@@ -33,6 +34,7 @@ def test_a_stopped_run_resumes_to_the_same_tables(name, status, start, run, tmp_
     assert csv_files(tmp_path / "out") == csv_files(tmp_path / "unbroken")
 
 
+@pytest.mark.heavy
 def test_two_runs_at_once_lose_no_row(start, table):
     runs = [start("--encoder", "bert", "--pool", pool, "--layer", "2") for pool in ("max", "avg")]
     for process in runs:

@@ -173,6 +173,7 @@ def test_debug_shows_where_an_error_came_from(run):
     assert "Traceback" in run("--encoder", "nothing", "--debug")[2]
 
 
+@pytest.mark.heavy
 def test_closed_pipes_stop_no_work_and_hide_no_failure(flags, tmp_path):
     reading, writing = os.pipe()
     os.close(reading)
