@@ -23,7 +23,6 @@ from probing.cli.data_flags import add_data_flags, corpus_from
 from probing.cli.launch import launch
 from probing.cli.phrase_flags import implied_encoders
 from probing.cli.runtime_flags import add_runtime_flags, runtime_from
-from probing.encoders.families import FAMILIES
 from probing.methods.table import FEWEST_FOLDS, MOST_FOLDS
 
 log = logging.getLogger("probing.fit")
@@ -64,7 +63,7 @@ def run(args: argparse.Namespace) -> None:
     from probing.classifier.summary import summary
 
     outputs = Outputs(args.out.expanduser(), args.force)
-    models = {family.weights.flag: getattr(args, family.weights.flag, None) for family in FAMILIES.values()}
+    models = sweep_flags.models_from(args)
     fitting = Fitting(runtime_from(args), models, args.seed, args.folds, args.split_seed, args.max_memory)
     classifier, assessment = fitting.run(corpus, variants)
     outputs.write(classifier, assessment)

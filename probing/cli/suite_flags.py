@@ -55,17 +55,14 @@ def prepare(args: argparse.Namespace, shard: Shard | None, tally: Tally) -> Work
     for family in by_family(shard.of(variants, by_family) if shard else variants):
         registry, measured = sweep_flags.registry_from(args), True
         for name, (dataset, cause) in datasets.items():
-            if cause := cause or blocked.get(family[0]):
-                plan = suite.Together(
-                    [suite.request(dataset.name, task, family) for task in tasks[name]], cause
-                )
-            elif args.pool:
-                plan = suite.Together([suite.request(dataset.name, task, family) for task in tasks[name]])
+            cause = cause or blocked.get(family[0])
+            if cause or args.pool:
+                requests = [suite.request(dataset.name, task, family) for task in tasks[name]]
             else:
-                plan = suite.Together(list(suite.requests(dataset.name, tasks[name], family, registry)))
+                requests = list(suite.requests(dataset.name, tasks[name], family, registry))
             sweep = sweep_flags.sweep_from(args, dataset, registry, tally, transient=True)
             sweep.jobs.measures_cost, measured = measured, measured and bool(cause)
-            work.append((plan, sweep))
+            work.append((suite.Together(requests, cause), sweep))
     return work
 
 

@@ -88,8 +88,12 @@ def add_output_flags(parser: argparse.ArgumentParser, out: str = "results") -> N
 
 def registry_from(args: argparse.Namespace) -> Registry:
     """The encoders that the model and runtime flags describe."""
-    flags = {family.weights.flag for family in FAMILIES.values()}
-    return Registry(runtime_from(args), args.seed, {flag: getattr(args, flag, None) for flag in flags})
+    return Registry(runtime_from(args), args.seed, models_from(args))
+
+
+def models_from(args: argparse.Namespace) -> dict[str, Sequence[str] | None]:
+    """What each flag for models names, as `Registry` takes it."""
+    return {family.weights.flag: getattr(args, family.weights.flag, None) for family in FAMILIES.values()}
 
 
 def variants_from(args: argparse.Namespace, registry: Registry, suite: bool = False) -> list[Variant]:
@@ -105,7 +109,7 @@ def listed(given: Sequence[str]) -> list[str]:
 
 def name_every_checkpoint(args: argparse.Namespace) -> None:
     """Put all the shipped DIORA checkpoints behind their families."""
-    args.diora = [name for name, checkpoint in CHECKPOINTS.items() if checkpoint.plain]
+    args.diora = list(CHECKPOINTS)
     args.diora_cb = [name for name, checkpoint in CHECKPOINTS.items() if checkpoint.coded]
 
 

@@ -32,18 +32,19 @@ class Forecast:
     Attributes:
         operations: as many as the device could do at its full speed in the time that they take.
         memory, disk: bytes at the peak.
+        speed: the device's operations a second. It is measured only if there is work.
     """
 
     tally: Tally = field(default_factory=Tally)
     operations: float = 0.0
     memory: int = 0
     disk: int = 0
-    speed: float = 1.0
+    speed: float | None = None
 
     @property
     def seconds(self) -> float:
-        """The time on an otherwise idle machine."""
-        return _FIXED_SECONDS + self.operations / self.speed
+        """The time, if the machine stays as busy as it is."""
+        return _FIXED_SECONDS + (self.operations / self.speed if self.speed else 0)
 
     def __str__(self) -> str:
         tally = self.tally
@@ -71,18 +72,19 @@ class Rehearsal(Sweep):
         forecast, rows = self._forecast, list(dict.fromkeys(rows))
         work = batches(self.ledger.pending(rows), self.context, self.ledger.give_up)
         widths = [encoder.dim for batch in work for encoder in batch.encoders] or [0]
+        fairly_wide = float(np.percentile(widths, 75))
         for batch in work:
             self._add(batch)
             for job in batch.jobs:
                 dim = job.encoder.dim if job.encoder else 0
-                score = -abs(dim - float(np.percentile(widths, 75)))
+                score = -abs(dim - fairly_wide)
                 self.ledger.records[job.row] = Record(job.row, job.key, OK, dim, dev=score, score=score)
                 forecast.tally.computed += 1
         return [self.ledger.records[row] for row in rows]
 
     def _add(self, batch: Batch) -> None:
         forecast, context = self._forecast, self.context
-        if forecast.speed == 1:
+        if forecast.speed is None:
             forecast.speed = _speed(context.source.device)
         for key, (size, encoder, sentences) in cache_needs(
             context.source, batch.encoders, batch.span_sets
@@ -94,8 +96,9 @@ class Rehearsal(Sweep):
             if encoders := [job.encoder for job in jobs if job.encoder]:
                 forecast.operations += experiment.operations(Group.of(encoders))
         forecast.memory = max(forecast.memory, min(batch.size, context.memory))
-        scratch = max(0, batch.size - context.memory - context.source.host_memory)
-        forecast.disk = max(forecast.disk, self._disk_before + sum(self._needs.values()) + scratch)
+        forecast.disk = max(
+            forecast.disk, self._disk_before + sum(self._needs.values()) + self._scratch(batch)
+        )
 
 
 class _Unwritten(Store):

@@ -86,9 +86,12 @@ class Sweep:
         needs = {
             k: v.size for one in work for k, v in cache_needs(source, one.encoders, one.span_sets).items()
         }
-        held = max((batch.size for batch in work), default=0)
-        check_disk(source.cache, sum(needs.values()), max(0, held - self.context.memory - source.host_memory))
+        check_disk(source.cache, sum(needs.values()), max(map(self._scratch, work), default=0))
         return work
+
+    def _scratch(self, batch: Batch) -> int:
+        """The bytes of a batch's vectors that fit in no memory, and so go to disk."""
+        return max(0, batch.size - self.context.memory - self.context.source.host_memory)
 
 
 def _cost(job: Job) -> int:
