@@ -40,12 +40,14 @@ class PhraseEncoder(ABC):
             the same on every machine. Results and cached vectors are stored under it.
         about: facts for the report, such as `revision`, `word_vectors` or `trained_on`.
         cheap: whether vectors are quicker to compute again than to keep on disk.
+        differences: n, if a vector's last n values are its first n minus its next n. Probes then skip them.
     """
 
     dim: int
     fingerprint: str = ""
     about: dict[str, str] = {}
     cheap: bool = False
+    differences: int = 0
 
     @abstractmethod
     def encode(self, sentences: Sentences, spans: Spans) -> Tensor:

@@ -4,17 +4,22 @@ Run it from the repository's root: python -m benchmarks.sweep_speed
 The peer would take hours, so it runs on SAMPLE: one single layer for each pooling, and two thirds. A single
 layer stands for all those of its pooling. A third that was not run counts as its pooling's single layer times
 the smaller of the two measured ratios. Both sides fit one strength, and start from an empty cache.
+
+It also times `run` as users run it, which searches the strengths, and k-means on ten times the spans.
 """
 
 from __future__ import annotations
 
 import argparse
+import subprocess
+import sys
 import tempfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 from unittest import mock
 
 import numpy as np
@@ -23,6 +28,7 @@ import torch
 from baselines import PhraseEncoder, Variant, variants
 from baselines.catalogue import DEFAULT_TRANSFORMER
 from baselines.encoder import Sentences, Spans
+from baselines.runtime.files import cache_root
 from baselines.runtime.settings import Runtime
 from benchmarks import peer
 from benchmarks.timing import clock, gemm_peak
@@ -33,11 +39,14 @@ from probing.corpora.types import SPLITS, Dataset
 from probing.encoders.registry import Registry
 from probing.methods.clustering.brackets import Brackets
 from probing.methods.clustering.experiment import SEEDS, ClusterExperiment
+from probing.methods.clustering.kernels import VectorKernel
+from probing.methods.clustering.kmeans import kmeans
 from probing.methods.clustering.trees import gold_trees
 from probing.methods.experiment import Context, Experiment
 from probing.methods.probes import adam
 from probing.methods.probes import experiment as probes
 from probing.methods.probes.batches import schedule
+from probing.methods.probes.linear import SMALL_STRENGTHS
 from probing.methods.probes.probe import Labelled, Probe
 from probing.records.schema import PAPER_CLUSTERS
 from probing.sweep.budget import vector_memory
@@ -45,10 +54,12 @@ from probing.sweep.rows import Rows
 from probing.tasks.phrases import label
 from probing.vectors.blocks import Group, pack
 from probing.vectors.held import Held
+from probing.vectors.matrix import Matrix
 from probing.vectors.source import VectorSource
 from probing.vectors.spans import SpanSet
 
 STRENGTH = 0.01
+LAYERS_OF_RUN = ("6", "7", "8")
 SAMPLE = [
     Variant("bert", *axes)
     for axes in (
@@ -63,6 +74,7 @@ SAMPLE = [
     )
 ]
 seconds: Counter[object] = Counter()
+operations: Counter[str] = Counter()
 
 
 @contextmanager
@@ -90,8 +102,16 @@ class Exact(PhraseEncoder):
 def one_strength(
     train: Labelled, dev: Labelled, members: list[list[int]], classes: int, seed: int, cost: object
 ) -> list[Probe]:
-    with timed("fitting"):
-        return [own for (own,) in adam.fit_together(train, members, classes, [STRENGTH], seed)]
+    """The steps of `fit_linear` that lead to its probes for `STRENGTH`."""
+    probes: list[Any] = [None] * len(members)
+    columns = sum(train.blocks[number].dim for own in members for number in own)
+    for strength, effort in ((SMALL_STRENGTHS[0], adam.START), (STRENGTH, adam.FULL)):
+        fits = [adam.Fit(own, strength, start) for own, start in zip(members, probes, strict=True)]
+        with timed("fitting"):
+            probes = adam.fit_together(train, fits, classes, effort, seed)
+        steps = schedule(len(train.labels), effort.epochs, effort.fewest_steps, seed)
+        operations["fitting"] += 4 * classes * columns * sum(stop - start for start, stop, _ in steps)
+    return probes
 
 
 def sweep(
@@ -106,10 +126,10 @@ def sweep(
     return [scores[number] for number in range(len(encoders))]
 
 
-def extrapolated(method: str) -> float:
+def extrapolated(method: str, grid: Sequence[Variant]) -> float:
     taken = {(v.pool, len(v.layers) > 1): seconds[method, v] for v in SAMPLE}
     ratio = min(taken[pool, True] / taken[pool, False] for pool, third in taken if third)
-    return sum(taken.get((v.pool, len(v.layers) > 1), ratio * taken[v.pool, False]) for v in variants("bert"))
+    return sum(taken.get((v.pool, len(v.layers) > 1), ratio * taken[v.pool, False]) for v in grid)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -147,14 +167,24 @@ class Race:
                 scores = sweep(experiment, list(self.encoders.values()), self.context)
             self.scores[method] = dict(zip(self.encoders, scores, strict=True))
             print(f"Our 180 {method}: {seconds[method]:.0f} s", flush=True)
-        labels = self.gold["train"]
-        rows = sum(
-            stop - start for start, stop, _ in schedule(len(labels), adam.EPOCHS, adam.FEWEST_STEPS, 0)
-        )
-        speed = 4 * len(set(labels)) * rows * sum(e.dim for e in self.encoders.values()) / seconds["fitting"]
+        speed = operations["fitting"] / seconds["fitting"]
         print(
             f"Of the probes' time, fitting is {seconds['fitting']:.0f} s, at {speed / peak:.0%} of the peak"
         )
+
+    def scaling(self) -> None:
+        """k-means of the gold brackets of every tenth sentence, and of all."""
+        splits = [getattr(self.dataset, split) for split in SPLITS]
+        source, encoder = self.context.source, self.encoders[SAMPLE[2]]
+        spans = [SpanSet.over(own, gold_trees(own, "right")) for own in splits]
+        vectors = torch.cat([source.encode(encoder, c) for own in spans for _, c in own.placed_chunks()])
+        sentence = torch.repeat_interleave(torch.tensor([len(s.words) - 1 for own in splits for s in own]))
+        for step in (10, 1):
+            own = vectors[sentence % step == 0]
+            (matrix := Matrix(*own.shape, self.device)).write(0, own - own.mean(0))
+            with timed(("k-means", step)):
+                kmeans(VectorKernel([matrix]), PAPER_CLUSTERS, range(SEEDS))
+            print(f"k-means of {len(own):,} spans: {seconds['k-means', step]:.1f} s", flush=True)
 
     def peers(self) -> None:
         texts = list(dict.fromkeys(s.words for split in SPLITS for s in getattr(self.dataset, split)))
@@ -198,10 +228,24 @@ def run(args: argparse.Namespace) -> None:
     with tempfile.TemporaryDirectory() as cache, mock.patch.object(probes, "fit_linear", one_strength):
         race = Race(dataset_from(args), replace(runtime_from(args), cache_dir=Path(cache)))
         race.ours()
+        race.scaling()
         race.peers()
     for method in race.experiments:
-        theirs = extrapolated(method)
+        theirs = extrapolated(method, variants("bert"))
         print(f"The peer's 180 {method}: {theirs:.0f} s, {theirs / seconds[method]:.1f} times ours")
+    time_command(cache_root(args.cache_dir) / "corpora")
+
+
+def time_command(corpora: Path) -> None:
+    flags = [*sys.argv[1:], "--encoder", "bert", "--layer", *LAYERS_OF_RUN]
+    with tempfile.TemporaryDirectory() as cache, timed("run"):
+        Path(cache, corpora.name).symlink_to(corpora)
+        flags += ["--cache-dir", cache, "--out", f"{cache}/out"]
+        subprocess.run([sys.executable, "-m", "probing.run", *flags], check=True, capture_output=True)
+    fits = extrapolated("probes", [variant for variant in variants("bert") if variant.layer in LAYERS_OF_RUN])
+    ours, theirs = seconds["run"], fits + seconds["peer forward"]
+    print(f"`run` on layers {', '.join(LAYERS_OF_RUN)}: {ours:.0f} s")
+    print(f"The peer's forward pass and one fit for each: {theirs:.0f} s, {theirs / ours:.1f} times ours")
 
 
 if __name__ == "__main__":

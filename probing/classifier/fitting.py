@@ -137,7 +137,7 @@ def _refit(
         torch.cat([block.mean for block in blocks]),
         torch.cat([block.deviation for block in blocks]),
         torch.cat(list(probe.weights), 1),
-        probe.head(torch.zeros(len(labels), device=device)),
+        probe.bias,
     )
     return labels.tolist(), Linear(*(tensor.cpu().numpy() for tensor in tensors))
 

@@ -37,6 +37,8 @@ def launch(
     name = prog or f"phrase-probe {Path(sys.argv[0]).stem}"
     args.command_line = f"{name} {shlex.join(sys.argv[1:] if argv is None else argv)}".strip()
     _set_up_output(args.debug)
+    # Huge pages spare torch most page faults in its large temporaries. It reads this at its first tensor.
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     try:
         status = run(args) or 0
         sys.stdout.flush()

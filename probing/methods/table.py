@@ -85,7 +85,7 @@ def _clustering_choice(where: Row) -> list[Row]:
 METHODS = {
     "probe": Method(
         "probing.methods.probes.experiment:ProbeExperiment",
-        version=1,
+        version=2,
         sweep={"probe": "linear"},
         task="label",
         axes=("task", "probe"),

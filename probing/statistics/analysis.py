@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import cached_property
 from operator import attrgetter
 
-from probing.methods.table import METHODS
+from probing.methods.table import METHODS, is_outdated
 from probing.records.schema import BOUNDS, NOT_RUN, Record, Row
 from probing.statistics.comparisons import Comparison, Entry, score
 from probing.statistics.intervals import Interval, intervals
@@ -129,6 +129,8 @@ def _without_scores(where: Row, member: Record, status: str) -> Record:
 
 
 def _same_vectors(record: Record, other: Record) -> bool:
-    """False where only one of the two was run again, with another checkpoint, seed or precision."""
-    same = ("fingerprint", "seed", "precision")
-    return record.ok and other.ok and all(record.provenance.get(k) == other.provenance.get(k) for k in same)
+    """False where only one of the two was run again, with another checkpoint, seed, precision or version."""
+    same = all(
+        record.provenance.get(k) == other.provenance.get(k) for k in ("fingerprint", "seed", "precision")
+    )
+    return same and record.ok and other.ok and is_outdated(record) == is_outdated(other)

@@ -11,6 +11,7 @@ from baselines.encoder import PhraseEncoder
 from probing.vectors.matrix import Matrix, Room
 from probing.vectors.source import VectorSource
 from probing.vectors.spans import SpanSet
+from probing.vectors.standardising import Standardiser
 
 
 class Held:
@@ -25,15 +26,23 @@ class Held:
         self.memory, self._shared = memory, shared
         self._room = Room(source, memory)
         self._train: dict[str, tuple[Matrix, np.ndarray]] = {}
+        self._standardisers: dict[str, Standardiser] = {}
         self._dev: dict[str, Matrix] = {}
         self._chunks: dict[tuple[str, str], Tensor] = {}
 
-    def train(self, blocks: Sequence[PhraseEncoder], spans: SpanSet, rows: np.ndarray) -> list[Matrix]:
-        """A matrix for each block, in which span i is row `rows[i]`."""
+    def train(
+        self, blocks: Sequence[PhraseEncoder], spans: SpanSet, rows: np.ndarray, fold: bool = False
+    ) -> list[Matrix]:
+        """A matrix for each block, in which span i is row `rows[i]`. `Standardiser` explains `fold`."""
         new = _absent(blocks, self._train)
-        for block, matrix in zip(new, self._room.gather(new, spans, rows), strict=True):
-            matrix.shift(matrix.mean, matrix.deviation)
-            self._train[block.fingerprint] = matrix, rows
+        dims = [folded_dim(block, spans) for block in new] if fold else []
+        for block, matrix in zip(new, self._room.gather(new, spans, rows, dims), strict=True):
+            standardiser = Standardiser(matrix.mean, matrix.deviation, matrix.width - matrix.dim)
+            matrix.change(standardiser.apply)
+            self._train[block.fingerprint], self._standardisers[block.fingerprint] = (
+                (matrix, rows),
+                standardiser,
+            )
         for block in blocks:
             matrix, before = self._train[block.fingerprint]
             if not np.array_equal(before, rows):
@@ -44,8 +53,9 @@ class Held:
     def dev(self, blocks: Sequence[PhraseEncoder], spans: SpanSet) -> list[Matrix]:
         """A matrix for each block, scaled as its training vectors were."""
         new = _absent(blocks, self._dev)
-        for block, matrix in zip(new, self._room.gather(new, spans), strict=True):
-            matrix.shift(*self._scaling(block))
+        dims = [self._standardisers[block.fingerprint].dim for block in new]
+        for block, matrix in zip(new, self._room.gather(new, spans, dims=dims), strict=True):
+            matrix.change(self._standardisers[block.fingerprint].apply)
             self._dev[block.fingerprint] = matrix
         return [self._dev[block.fingerprint] for block in blocks]
 
@@ -53,16 +63,18 @@ class Held:
         """The vectors of one chunk of the test split, scaled in the same way."""
         if (key := (block.fingerprint, chunk.key)) in self._chunks:
             return self._chunks[key]
-        mean, deviation = self._scaling(block)
-        vectors = (self._room.source.encode(block, chunk) - mean).div_(deviation)
+        standardiser = self._standardisers[block.fingerprint]
+        vectors = self._room.source.encode(block, chunk)[:, : standardiser.dim].clone()
+        standardiser.apply(vectors)
         if self._shared and vectors.nbytes <= self._room.memory:
             self._room.memory -= vectors.nbytes
             self._chunks[key] = vectors
         return vectors
 
-    def _scaling(self, block: PhraseEncoder) -> tuple[Tensor, Tensor]:
-        matrix, _ = self._train[block.fingerprint]
-        return matrix.mean, matrix.deviation
+
+def folded_dim(block: PhraseEncoder, spans: SpanSet) -> int:
+    """The columns of a block's vectors that are left after folding. Those of tuples are not folded."""
+    return block.dim - block.differences if spans.tuples is None else spans.width(block.dim)
 
 
 def _absent(blocks: Sequence[PhraseEncoder], held: Container[str]) -> list[PhraseEncoder]:

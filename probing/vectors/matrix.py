@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import tempfile
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from pathlib import Path
 
@@ -16,32 +16,33 @@ from baselines.encoder import PhraseEncoder
 from baselines.runtime.progress import progress
 from probing.vectors.source import VectorSource
 from probing.vectors.spans import SpanSet
+from probing.vectors.standardising import usable
 
 # A processor is fastest on what stays in its cache, and a GPU on few, large kernels.
 _PAGE_BYTES, _GPU_PAGE_BYTES = 1 << 25, 1 << 29
-
-
-def usable(deviation: Tensor, mean: Tensor) -> Tensor:
-    """Deviations to divide by. A column that is constant but for rounding must not get unit variance."""
-    return deviation.masked_fill(deviation <= 1e-6 * mean.abs() + 1e-30, 1.0)
 
 
 class Matrix:
     """A float32 matrix that is read on `device`.
 
     Args:
+        dim: the columns that it keeps. The vectors that are added may have more.
         home: where its values lie, if not on that device.
 
     Attributes:
-        mean, deviation: (dim,), of the vectors as the encoder gave them.
+        mean, deviation: of the whole vectors, as the encoder gave them.
     """
 
     def __init__(self, rows: int, dim: int, device: torch.device, home: torch.device | None = None) -> None:
         self.rows, self.dim, self.device, self._home = rows, dim, device, home or device
         self._seen = 0
-        self._mean = torch.zeros(dim, dtype=torch.float64)
-        self._squares = torch.zeros(dim, dtype=torch.float64)
+        self._mean = self._squares = torch.zeros((), dtype=torch.float64)
         self._allocate()
+
+    @property
+    def width(self) -> int:
+        """That of the whole vectors."""
+        return max(self.dim, self._mean.numel())
 
     @property
     def mean(self) -> Tensor:
@@ -53,13 +54,13 @@ class Matrix:
 
     def add(self, rows: np.ndarray, vectors: Tensor) -> None:
         """Put `vectors` at `rows`, and count them into the mean and deviation (Chan et al.'s update)."""
-        self._scatter(rows, vectors)
+        self._scatter(rows, vectors[:, : self.dim])
         mean = vectors.mean(0)
         parts = torch.stack([(part - mean).square_().sum(0) for part in vectors.split(128)])
         squares = parts.cpu().double().sum(0)
         shift, share = mean.cpu().double() - self._mean, len(rows) / (self._seen + len(rows))
-        self._mean += shift * share
-        self._squares += squares + shift.square() * self._seen * share
+        self._mean = self._mean + shift * share
+        self._squares = self._squares + squares + shift.square() * self._seen * share
         self._seen += len(rows)
 
     def read(self, start: int, stop: int) -> Tensor:
@@ -77,11 +78,11 @@ class Matrix:
             (start, self.read(start, min(start + step, self.rows))) for start in range(0, self.rows, step)
         )
 
-    def shift(self, mean: Tensor, deviation: Tensor | None = None) -> None:
-        """Subtract `mean` from every row, and divide by `deviation`."""
+    def change(self, in_place: Callable[[Tensor], object]) -> None:
+        """Let a function change all rows, a page at a time."""
         for start, page in self.pages():
-            page.sub_(mean)
-            self.write(start, page if deviation is None else page.div_(deviation))
+            in_place(page)
+            self.write(start, page)
 
     def reorder(self, rows: np.ndarray) -> None:
         """Move row i to `rows[i]`."""
@@ -138,14 +139,19 @@ class Room:
         self.source, self.memory, self._host = source, memory, source.host_memory
 
     def gather(
-        self, blocks: Sequence[PhraseEncoder], spans: SpanSet, rows: np.ndarray | None = None
+        self,
+        blocks: Sequence[PhraseEncoder],
+        spans: SpanSet,
+        rows: np.ndarray | None = None,
+        dims: Sequence[int] = (),
     ) -> list[Matrix]:
         """A matrix for each block, holding the vectors of `spans`.
 
         Args:
             rows: (spans,), the row that each span goes to; by default they stay in order.
+            dims: the columns to keep of each block; by default all.
         """
-        matrices = [self._matrix(len(spans), spans.width(block.dim)) for block in blocks]
+        matrices = [self._matrix(len(spans), dim) for dim in dims or [spans.width(b.dim) for b in blocks]]
         rows = np.arange(len(spans)) if rows is None else rows
         with progress(total=len(spans) * len(blocks), label="vectors", unit="span", unit_scale=True) as bar:
             for place, chunk in spans.placed_chunks():

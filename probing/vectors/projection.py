@@ -10,9 +10,9 @@ from torch import Tensor
 from baselines.encoder import PhraseEncoder, Sentences, Spans, Storage
 from baselines.runtime.files import digest
 from baselines.runtime.matmul import linear, matmul
-from probing.vectors.matrix import usable
 from probing.vectors.source import VectorSource
 from probing.vectors.spans import SpanSet
+from probing.vectors.standardising import usable
 
 ALGORITHM_VERSION = 1
 FITTED_SPANS = 8000

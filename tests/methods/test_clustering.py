@@ -22,9 +22,11 @@ from tests.conftest import downloaded
 from tests.tiny_models import Edges
 
 
-def test_gram_matrix(blobs, monkeypatch):
+@pytest.mark.parametrize("repeats", [1, 3])
+def test_gram_matrix(blobs, monkeypatch, repeats):
     monkeypatch.setattr(kernels, "_TILE_ROWS", 64)
-    x = torch.tensor(blobs[0][:300])
+    x = torch.tensor(blobs[0][:300]).repeat_interleave(repeats, 0)
+    x[:, 0], x[1, 1] = 1, 7
     torch.testing.assert_close(gram_matrix(x), x @ x.T, atol=1e-4, rtol=1e-4)
 
 

@@ -10,7 +10,7 @@ from sklearn.metrics import f1_score
 from probing import evaluate
 from probing.corpora import Dataset, Sentence
 from probing.methods.probes import lbfgs
-from probing.methods.probes.adam import fit_together
+from probing.methods.probes.adam import FINISH, FULL, START, Fit, fit_together
 from probing.methods.probes.linear import LARGE_STRENGTHS, SMALL_STRENGTHS, fit_linear
 from probing.methods.probes.mlp import fit_mlp
 from probing.methods.probes.probe import Labelled
@@ -35,7 +35,9 @@ def test_each_strength_reaches_scikit_learns_fit(solver, blobs, labelled, monkey
     x, y = blobs
     train = labelled(x[:3000], y[:3000], [50, 10])
     if solver == "adam":
-        (probes,) = fit_together(train, [[0, 1]], 6, SMALL_STRENGTHS, seed=0)
+        (start,) = fit_together(train, [Fit([0, 1], 0.001)], 6, START, seed=0)
+        steps = ((0.001, FINISH), (0.01, FULL))
+        probes = [fit_together(train, [Fit([0, 1], c, start)], 6, effort, seed=0)[0] for c, effort in steps]
     else:
         probes = list(lbfgs.fit_path(train, 6, LARGE_STRENGTHS[:2]))
     for probe in probes:
@@ -59,10 +61,23 @@ def test_labels_along_a_faint_direction_get_a_weak_converged_fit(labelled):
     assert (probe.predict(dev).numpy() == exact.predict(x[2000:])).mean() > 0.995
 
 
+@pytest.mark.parametrize("best", [*SMALL_STRENGTHS[:4], 0.01, 1.0])
+def test_the_search_goes_on_until_the_best_strength_is_inside(best, blobs, labelled):
+    train, tried = labelled(blobs[0][:300], blobs[1][:300]), set()
+
+    def cost(probe, dev):
+        tried.add(probe.strength)
+        return abs(math.log(probe.strength / best))
+
+    (probe,) = fit_linear(train, train, [[0]], 6, seed=0, cost=cost)
+    assert probe.strength == best and min(tried) < best < max(tried)
+
+
 def test_a_variant_does_not_depend_on_its_company(blobs, labelled):
     train = labelled(blobs[0][:400], blobs[1][:400], [10, 20, 30])
-    together = fit_together(train, [[0], [2, 1], [0, 1, 2]], 6, [0.001, 0.01], seed=0)[1][1]
-    alone = fit_together(train.only([2, 1]), [[0, 1]], 6, [0.01], seed=0)[0][0]
+    fits = [Fit([0], 0.001), Fit([2, 1], 0.01), Fit([0, 1, 2], 0.01)]
+    together = fit_together(train, fits, 6, FULL, seed=0)[1]
+    (alone,) = fit_together(train.only([2, 1]), [Fit([0, 1], 0.01)], 6, FULL, seed=0)
     torch.testing.assert_close(together.weights, alone.weights, atol=1e-4, rtol=1e-3)
 
 

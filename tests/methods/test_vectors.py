@@ -1,15 +1,19 @@
 import numpy as np
 import pytest
 import torch
+from sklearn.preprocessing import StandardScaler
 
+from baselines import Variant
 from baselines.runtime.settings import Runtime
 from probing.encoders.registry import Registry
 from probing.tasks.phrases import label
 from probing.vectors import matrix, spans
 from probing.vectors.blocks import Group, pack
+from probing.vectors.held import Held
 from probing.vectors.projection import principal_axes
 from probing.vectors.source import VectorSource
 from probing.vectors.spans import SpanSet
+from probing.vectors.standardising import Standardiser
 from tests.tiny_models import Edges
 
 
@@ -35,11 +39,26 @@ def test_gathering_in_chunks_standardises_as_a_whole(memory, phrases, tmp_path, 
     (found,) = matrix.Room(VectorSource(Runtime(cache_dir=tmp_path)), memory).gather(
         [Counted()], phrases, rows
     )
-    found.shift(found.mean, found.deviation)
+    found.change(Standardiser(found.mean, found.deviation).apply)
     whole = Counted().encode(phrases.sentences, phrases.spans).double()
     expected = ((whole - whole.mean(0)) / whole.std(0, correction=0)).nan_to_num().float()
     assert len(phrases.chunks) > 5 and isinstance(found, matrix.DiskMatrix) == (memory == 0)
     torch.testing.assert_close(found.read(0, found.rows)[rows], expected, atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("memory", [0, 10**9])
+def test_folded_vectors_have_the_inner_products_of_the_standardised_ones(
+    memory, phrases, treebank, tiny_bert
+):
+    encoder = Registry(Runtime()).load(Variant("bert", "mean", "heuristic", "1", str(tiny_bert)), [])
+    blocks, other = encoder.blocks(), SpanSet.over(treebank.dev, [[(0, 1), (0, 2)]] * len(treebank.dev))
+    held = Held(VectorSource(Runtime()), memory)
+    found = [*held.train(blocks, phrases, np.arange(len(phrases)), fold=True), *held.dev(blocks, other)]
+    folded = torch.cat([*(own.read(0, own.rows) for own in found), held.chunk(blocks[0], other)]).numpy()
+    train, dev = (encoder.encode(own.sentences, own.spans).numpy() for own in (phrases, other))
+    whole = StandardScaler().fit(train).transform(np.concatenate([train, dev, dev]))
+    assert 4 * folded.shape[1] == 3 * whole.shape[1]
+    np.testing.assert_allclose(folded @ folded.T, whole @ whole.T, atol=2e-3, rtol=1e-3)
 
 
 def test_expected_spans_are_encoded_in_the_first_pass(phrases, tmp_path):

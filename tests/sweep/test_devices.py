@@ -11,7 +11,7 @@ from baselines.pooling import ALL_POOLS, Pieces
 from probing import evaluate
 from probing.methods.clustering.kernels import GramKernel, VectorKernel, gram_matrix
 from probing.methods.clustering.kmeans import kmeans
-from probing.methods.probes.adam import fit_together
+from probing.methods.probes.adam import TRIAL, Fit, fit_together
 from probing.methods.probes.lbfgs import fit_path
 from probing.methods.probes.mlp import fit_mlp
 from probing.methods.probes.probe import Labelled
@@ -45,7 +45,7 @@ def clusters(train, gram):
 
 STEPS = {
     "pooling": pooling,
-    "adam": lambda train: fit_together(train, [[0]], 3, [0.01], 0)[0][0].predict(train),
+    "adam": lambda train: fit_together(train, [Fit([0], 0.01)], 3, TRIAL, 0)[0].predict(train),
     "lbfgs": lambda train: next(fit_path(train, 3, [1.0])).predict(train),
     "mlp": lambda train: fit_mlp(train, 3, 0).predict(train),
     "gram": lambda train: clusters(train, True),

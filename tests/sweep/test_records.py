@@ -31,7 +31,8 @@ def record(run, tmp_path):
     return next((tmp_path / "out" / "records").glob("*span-length*"))
 
 
-def test_a_folder_of_the_first_release_is_reused_and_gives_the_same_values(command, tmp_path):
+def test_a_folder_of_the_first_release_is_reused_and_gives_the_same_values(command, tmp_path, monkeypatch):
+    monkeypatch.setitem(METHODS, "probe", replace(METHODS["probe"], version=1))
     out = shutil.copytree(RELEASE / "results", tmp_path / "out")
     stored = {path.name: path.read_bytes() for path in out.glob("records/*.json")}
     for line in ("--task label control --seeds 2", "--method cluster --setting full"):
@@ -48,6 +49,18 @@ def test_a_folder_of_the_first_release_is_reused_and_gives_the_same_values(comma
             )
     store = Store(out)
     assert all(np.load(store.predictions_path(r.row))["key"] == r.key for r in store.records())
+
+
+def test_probes_of_the_first_release_are_marked_until_they_are_computed_again(command, tmp_path):
+    out = shutil.copytree(RELEASE / "results", tmp_path / "out")
+    before = pd.read_csv(out / "probe.csv")
+    assert command("tables", "--out", out)[0] == 0
+    kept = pd.read_csv(out / "probe.csv")
+    assert kept.outdated.notna().all() and kept.test_accuracy.tolist() == before.test_accuracy.tolist()
+    assert command("run", *LENGTH, "--data", TREEBANK, "--out", out)[0] == 0
+    after = pd.read_csv(out / "probe.csv").query("encoder == 'span-length' and probe == 'linear'")
+    assert after.set_index("task").outdated.notna().to_dict() == {"label": False, "control": True}
+    assert after.set_index("task").seeds.to_dict() == {"label": 1, "control": 2}
 
 
 def test_a_field_at_its_default_is_no_part_of_a_rows_identity(record):

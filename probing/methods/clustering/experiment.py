@@ -25,9 +25,10 @@ from probing.methods.clustering.trees import gold_trees, induced_trees
 from probing.methods.experiment import Context, Outcome
 from probing.records.schema import Row
 from probing.vectors.blocks import Group
-from probing.vectors.held import Held
+from probing.vectors.held import Held, folded_dim
 from probing.vectors.matrix import Matrix, Room
 from probing.vectors.spans import SpanSet
+from probing.vectors.standardising import Standardiser
 
 SEEDS = 5
 # Gram matrices pay while a variant's own (up to 8), their sum and a block's vectors fit in memory together.
@@ -123,12 +124,12 @@ class ClusterExperiment:
 
     def _kernels(self, group: Group, memory: int) -> Iterator[Kernel]:
         if not self._uses_grams(memory):
-            matrices = self._centred(group.blocks, self._brackets, memory)
+            matrices = self._centred(group.blocks, self._brackets, memory, fold=True)
             yield from (VectorKernel([matrices[n] for n in members]) for members in group.members)
             return
         grams = []
         for block in progress(group.blocks, label="Gram matrices"):
-            (matrix,) = self._centred([block], self._brackets, memory)
+            (matrix,) = self._centred([block], self._brackets, memory, fold=True)
             grams.append(gram_matrix(matrix.read(0, matrix.rows)))
         total = torch.empty_like(grams[0])
         for first, *rest in group.members:
@@ -141,10 +142,16 @@ class ClusterExperiment:
         small = points <= _MOST_POINTS_FOR_GRAM and _GRAMS_HELD * 4 * points**2 <= memory
         return small and not self._fits_on_train
 
-    def _centred(self, blocks: Sequence[PhraseEncoder], brackets: Brackets, memory: int) -> list[Matrix]:
-        matrices = Room(self._context.source, memory).gather(blocks, brackets.spans)
+    def _centred(
+        self, blocks: Sequence[PhraseEncoder], brackets: Brackets, memory: int, fold: bool = False
+    ) -> list[Matrix]:
+        """Folding keeps all distances, but centroids can then not be compared with unfolded vectors."""
+        dims = [folded_dim(block, brackets.spans) for block in blocks] if fold else []
+        matrices = Room(self._context.source, memory).gather(blocks, brackets.spans, dims=dims)
         for matrix in matrices:
-            matrix.shift(matrix.mean)
+            matrix.change(
+                Standardiser(matrix.mean, torch.ones_like(matrix.mean), matrix.width - matrix.dim).apply
+            )
         return matrices
 
     def _codes(self, encoder: Any) -> np.ndarray:

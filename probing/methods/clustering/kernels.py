@@ -15,7 +15,7 @@ from torch.nn.functional import embedding_bag
 from baselines.runtime.matmul import linear
 from probing.vectors.matrix import Matrix
 
-_TILE_ROWS = 1024
+_TILE_ROWS = 512
 
 
 class Sums(NamedTuple):
@@ -82,7 +82,14 @@ class VectorKernel:
 
 
 def gram_matrix(vectors: Tensor) -> Tensor:
-    """`vectors @ vectors.T`, computing one triangle and mirroring it."""
+    """`vectors @ vectors.T`, computing one triangle and mirroring it.
+
+    A run of equal rows, such as the [CLS] vectors of one sentence's spans, is multiplied once.
+    """
+    if vectors.is_cpu and 2 * len(vectors[:, 0].unique_consecutive()) < len(vectors):
+        distinct, place = vectors.unique_consecutive(return_inverse=True, dim=0)
+        if len(distinct) < len(vectors):
+            return gram_matrix(distinct)[:, place].index_select(0, place)
     gram = vectors.new_empty(len(vectors), len(vectors))
     for start in range(0, len(vectors), _TILE_ROWS):
         stop = start + _TILE_ROWS

@@ -73,9 +73,12 @@ def _sizes(cluster: Tensor, k: int) -> Tensor:
 def _nearest(products: Tensor, cluster: Tensor, sizes: Tensor, norms: Tensor) -> tuple[Tensor, Tensor]:
     """Each point's nearest centroid and the distance to it."""
     share = 1 / sizes.clamp(min=1)
-    own = products.gather(0, cluster[None])[0] * share[cluster] ** 2
-    squares = torch.zeros_like(share).index_add_(0, cluster, own).masked_fill_(sizes == 0, math.inf)
-    distance, nearest = torch.addcmul(squares[:, None], products, share[:, None], value=-2).min(0)
+    sums = torch.zeros_like(share).scatter_add_(0, cluster, products.gather(0, cluster[None])[0])
+    squares = sums.mul_(share**2).masked_fill_(sizes == 0, math.inf)
+    distances = torch.addcmul(squares[:, None], products, share[:, None], value=-2)
+    # `min` takes several times as long to give the first index of the least value.
+    distance, countdown = distances.amin(0), torch.arange(len(share), 0.0, -1, device=share.device)
+    nearest = len(share) - distances.eq_(distance).mul_(countdown[:, None]).amax(0).long()
     return nearest, distance.add_(norms).clamp_(min=0)
 
 

@@ -1,4 +1,4 @@
-"""Logistic regression for many variants and strengths in one wide product.
+"""Logistic regression for many variants in one wide product.
 
 Adam works coordinate by coordinate, so no variant's path depends on those that it is trained beside.
 """
@@ -6,6 +6,7 @@ Adam works coordinate by coordinate, so no variant's path depends on those that 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -15,60 +16,81 @@ from baselines.runtime.progress import progress
 from probing.methods.probes.batches import schedule
 from probing.methods.probes.probe import Labelled, Probe, log_prior
 
-EPOCHS = 15
-FEWEST_STEPS = 200
-# The weights' learning rate is this factor times the variant's width to this power.
-_WEIGHT_RATE, _WIDTH_POWER = 2.4, -0.75
+# The weights' learning rate falls with a variant's width to this power, and below this C with C to that one.
+_WIDTH_POWER, _FULL_RATE_STRENGTH, _STRENGTH_POWER = -0.75, 0.01, 0.3
 _BIAS_RATE = 0.03
 
 
-def fit_together(
-    train: Labelled, members: Sequence[Sequence[int]], classes: int, strengths: Sequence[float], seed: int
-) -> list[list[Probe]]:
-    """A probe for each variant and strength.
+class Effort(NamedTuple):
+    """How long a fit runs, and its learning rate."""
 
-    Args:
-        train: shuffled.
-        members: for each variant, the positions of its blocks in `train`.
-    """
+    epochs: int
+    fewest_steps: int
+    rate: float
+
+
+# Short fits: from nothing, and from the probe of a neighbouring C.
+START, TRIAL = Effort(4, 50, 4.0), Effort(2, 40, 2.4)
+# These go on to within about 0.1 point of the optimum: at the same small C, and at a C of 0.01.
+FINISH, FULL = Effort(8, 100, 2.0), Effort(11, 140, 1.6)
+
+
+class Fit(NamedTuple):
+    """The positions of a variant's blocks, its C, and the probe to start from."""
+
+    blocks: Sequence[int]
+    strength: float
+    start: Probe | None = None
+
+
+def fit_together(
+    train: Labelled, fits: Sequence[Fit], classes: int, effort: Effort, seed: int
+) -> list[Probe]:
+    """A probe for each fit, from the shuffled rows of `train`."""
     labels, device = train.labels, train.labels.device
-    shape = (len(members), len(strengths), classes)
-    users = [[v for v, own in enumerate(members) if b in own] for b in range(len(train.blocks))]
-    user_index = [torch.tensor(own, device=device) for own in users]
     # A variant's true weights are its stored ones times `scale`. Adam is blind to the size of a gradient, so
     # this gives each variant a learning rate of its own inside one tensor.
-    widths = torch.tensor([sum(train.blocks[b].dim for b in own) for own in members], device=device)
-    scale = (_WEIGHT_RATE * widths.float() ** _WIDTH_POWER).view(-1, 1, 1)
-    penalty = (scale / (len(labels) * torch.tensor(strengths, device=device).view(-1, 1))).expand(shape)
-    penalties = [penalty[own].reshape(-1, 1) for own in user_index]
-    weights = [
-        torch.zeros(len(p), b.dim, device=device) for p, b in zip(penalties, train.blocks, strict=True)
-    ]
-    bias = log_prior(labels, classes).expand(shape).clone()
+    scales = [effort.rate * _rate(train, fit) for fit in fits]
+    scale = torch.tensor(scales, device=device).view(-1, 1, 1)
+    penalty = scale / torch.tensor([len(labels) * fit.strength for fit in fits], device=device).view(-1, 1, 1)
+    prior = log_prior(labels, classes)
+    bias = torch.stack([fit.start.bias if fit.start else prior for fit in fits])[..., None]
+    users = {b: [v for v, fit in enumerate(fits) if b in fit.blocks] for fit in fits for b in fit.blocks}
+    index = {b: torch.tensor(own, device=device) for b, own in users.items()}
+    weights = {b: prior.new_zeros(len(own), classes, train.blocks[b].dim) for b, own in users.items()}
+    own_weights = [[weights[b][users[b].index(v)] for b in fit.blocks] for v, fit in enumerate(fits)]
+    for fit, parts, own in zip(fits, own_weights, scales, strict=True):
+        for part, start in zip(parts, fit.start.weights if fit.start else (), strict=False):
+            torch.div(start, own, out=part)
     # An optimiser for each block, stepped while its gradient is still in the processor's cache.
-    optimisers = [_adam(parameter) for parameter in (*weights, bias)]
+    optimisers, bias_optimiser = {b: _adam(own) for b, own in weights.items()}, _adam(bias)
+    numbers = torch.arange(classes, device=device)[:, None]
 
-    for start, stop, rate in progress(schedule(len(labels), EPOCHS, FEWEST_STEPS, seed), label="probes"):
-        blocks = [block.read(start, stop) for block in train.blocks]
-        logits = torch.zeros(stop - start, *shape, device=device)
-        for vectors, own, variants in zip(blocks, weights, user_index, strict=True):
-            logits.index_add_(1, variants, linear(vectors, own).view(stop - start, -1, *shape[1:]))
+    steps = schedule(len(labels), effort.epochs, effort.fewest_steps, seed)
+    for start, stop, rate in progress(steps, label="probes"):
+        blocks = {b: train.blocks[b].read(start, stop) for b in users}
         # With the rows last, the softmax over a few classes runs on whole vector registers.
-        logits = logits.mul_(scale).add_(bias).flatten(1).T.contiguous().view(*shape, -1)
+        logits = prior.new_zeros(len(fits), classes, stop - start)
+        for b, vectors in blocks.items():
+            part = linear(vectors, weights[b].flatten(0, 1)).T.contiguous()
+            logits.index_add_(0, index[b], part.view(-1, *logits.shape[1:]))
         # Far tails would be subnormal numbers, on which processors are very slow.
-        error = logits.log_softmax(2).clamp_(min=-30).exp_()
-        gold = labels[start:stop] == torch.arange(classes, device=device)[:, None]
-        error.sub_(gold.float()).div_(stop - start)
-        for b, vectors in enumerate(blocks):
-            gradient = linear(error.index_select(0, user_index[b]).flatten(0, 2), vectors.T)
-            _step(optimisers[b], gradient.addcmul_(weights[b], penalties[b]), rate)
-        _step(optimisers[-1], error.sum(3), rate * _BIAS_RATE)
+        error = torch.addcmul(bias, logits, scale).log_softmax(1).clamp_(min=-30).exp_()
+        error.sub_((labels[start:stop] == numbers).float()).div_(stop - start)
+        for b, vectors in reversed(blocks.items()):
+            gradient = linear(error.index_select(0, index[b]).flatten(0, 1), vectors.T).view_as(weights[b])
+            _step(optimisers[b], gradient.addcmul_(weights[b], penalty[index[b]]), rate)
+        _step(bias_optimiser, error.sum(2, keepdim=True), rate * _BIAS_RATE)
 
-    def probe(v: int, s: int) -> Probe:
-        own = [weights[b].view(len(users[b]), *shape[1:], -1)[users[b].index(v), s] for b in members[v]]
-        return Probe([part * scale[v] for part in own], bias[v, s].add, strengths[s])
+    return [
+        Probe([part * own for part in parts], bias[v, :, 0].add, fit.strength)
+        for v, (fit, parts, own) in enumerate(zip(fits, own_weights, scales, strict=True))
+    ]
 
-    return [[probe(v, s) for s in range(len(strengths))] for v in range(len(members))]
+
+def _rate(train: Labelled, fit: Fit) -> float:
+    width = train.only(fit.blocks).width
+    return width**_WIDTH_POWER * min(1, fit.strength / _FULL_RATE_STRENGTH) ** _STRENGTH_POWER
 
 
 def _adam(parameter: Tensor) -> torch.optim.Adam:

@@ -16,7 +16,7 @@ from baselines.runtime.matmul import linear
 from baselines.runtime.progress import progress
 from probing.corpora.types import SPLITS
 from probing.methods.experiment import Context, Outcome
-from probing.methods.probes.adam import EPOCHS, FEWEST_STEPS
+from probing.methods.probes.adam import FULL
 from probing.methods.probes.batches import schedule
 from probing.methods.probes.codelength import online_codes
 from probing.methods.probes.linear import fit_linear
@@ -27,7 +27,7 @@ from probing.records.schema import Row
 from probing.tasks import Examples, task_named
 from probing.tasks.metrics import ACCURACY
 from probing.vectors.blocks import Group
-from probing.vectors.held import Held
+from probing.vectors.held import Held, folded_dim
 from probing.vectors.spans import SpanSet
 
 # Time and memory grow in proportion to the labels.
@@ -60,11 +60,11 @@ class ProbeExperiment:
     def block_bytes(self, block: PhraseEncoder) -> int:
         train, dev, _ = self.span_sets()
         weights = _VALUES_PER_LABEL * max(0, self._data.classes - _LABELS_IN_OVERHEAD)
-        return 4 * train.width(block.dim) * (len(train) + len(dev) + weights)
+        return 4 * folded_dim(block, train) * (len(train) + len(dev) + weights)
 
     def operations(self, group: Group) -> float:
         train, classes = self._data.spans["train"], self._data.classes
-        seen = sum(stop - start for start, stop, _ in schedule(len(train), EPOCHS, FEWEST_STEPS, 0))
+        seen = sum(stop - start for start, stop, _ in schedule(len(train), FULL.epochs, FULL.fewest_steps, 0))
         # Few classes leave the products bound by memory, as if there were more.
         per_value = {"linear": 22 * (classes + 5), "mdl": 80 * (classes + 5), "mlp": 1100}[self._row.probe]
         pooled = sum(map(len, self.span_sets())) * sum(block.dim for block in group.blocks)
@@ -100,7 +100,7 @@ class ProbeExperiment:
             torch.from_numpy(own).to(device) for own in (gold["train"][rows.argsort()], gold["dev"])
         )
         return (
-            Labelled(held.train(group.blocks, spans["train"], rows), train),
+            Labelled(held.train(group.blocks, spans["train"], rows, fold=True), train),
             Labelled(held.dev(group.blocks, spans["dev"]), dev),
         )
 
@@ -110,9 +110,11 @@ class ProbeExperiment:
         for _, chunk in progress(list(self._data.spans["test"].placed_chunks()), label="test"):
             sums: dict[int, Tensor] = {}
             for number, block in enumerate(group.blocks):
-                vectors = held.chunk(block, chunk)
-                for member, place in group.users(number):
-                    sums[member] = linear(vectors, probes[member].weights[place]) + sums.get(member, 0)
+                users = group.users(number)
+                weights = torch.cat([probes[member].weights[place] for member, place in users])
+                parts = linear(held.chunk(block, chunk), weights).chunk(len(users), 1)
+                for (member, _), part in zip(users, parts, strict=True):
+                    sums[member] = part + sums.get(member, 0)
             for member, total in sums.items():
                 predicted[member].append(probes[member].head(total).argmax(1))
         return [torch.cat(parts).cpu().numpy() for parts in predicted]

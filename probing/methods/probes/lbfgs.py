@@ -6,7 +6,7 @@ several times fewer steps than on the standardised vectors. The objective is the
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import torch
 from torch import Tensor
@@ -15,20 +15,34 @@ from baselines.runtime.matmul import linear
 from probing.methods.probes.probe import Labelled, Probe, log_prior, summed_products
 
 _WIDEST_ROTATED = 1024
-_ROUND_STEPS, _MOST_ROUNDS = 20, 15
+_ROUND_STEPS, _TRIAL_ROUNDS, _MOST_ROUNDS = 20, 2, 15
 # The fit has converged when a round of steps gains less than this share of the objective.
 _TOLERANCE = 1e-3
 
 
-def fit_path(train: Labelled, classes: int, strengths: Iterable[float]) -> Iterator[Probe]:
-    """A converged probe for each strength in turn, each starting from the one before."""
+def fit_path(
+    train: Labelled,
+    classes: int,
+    strengths: Iterable[float],
+    start: Probe | None = None,
+    is_promising: Callable[[Probe], bool] = lambda probe: True,
+) -> Iterator[Probe]:
+    """A converged probe for each strength in turn, each starting from the one before.
+
+    The path ends at a probe that is not promising, when it has converged or after `_TRIAL_ROUNDS`.
+    """
     fit = _Fit(train, classes)
+    if start:
+        fit.weights, fit.bias = list(start.weights), start.bias
     for strength in strengths:
-        for _ in range(_MOST_ROUNDS):
+        for done in range(1, _MOST_ROUNDS + 1):
             before, after = fit.round(1 / (strength * len(train.labels)))
-            if before - after < _TOLERANCE * after:
+            probe, converged = Probe(fit.weights, fit.bias.add, strength), before - after < _TOLERANCE * after
+            if (converged or done == _TRIAL_ROUNDS) and not is_promising(probe):
+                return
+            if converged:
                 break
-        yield Probe(fit.weights, fit.bias.add, strength)
+        yield probe
 
 
 class _Fit:

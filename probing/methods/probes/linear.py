@@ -2,22 +2,30 @@
 
 The objective is scikit-learn's: the mean cross-entropy plus |W|^2 / (2 C n), with a free bias.
 
-Adam fits the small values of C for all variants at once. It stops short of the optimum at larger ones, so its
-fit at the next C only shows whether they are worth trying. If so, L-BFGS fits them until dev stops gaining.
+Adam fits the usual C for all variants at once. The search goes down from there, or else up, until dev stops
+gaining. A short trial shows whether the next value is worth a full fit. Adam stops short of the optimum at
+large C, so L-BFGS makes the full fits there.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
-from probing.methods.probes.adam import fit_together
+from probing.methods.probes.adam import FINISH, FULL, START, TRIAL, Effort, Fit, fit_together
 from probing.methods.probes.lbfgs import fit_path
 from probing.methods.probes.probe import Labelled, Probe
 
-SMALL_STRENGTHS = (0.001, 0.01)
+USUAL_STRENGTH = 0.01
+SMALL_STRENGTHS = (1e-3, 1e-4, 1e-5, 1e-6, 1e-7, 1e-8)
 LARGE_STRENGTHS = (0.1, 1.0, 10.0, 100.0)
-# L-BFGS is slow on wider vectors, so there the trial must lower the cost by this much: half a point.
-_NARROW, _WORTHWHILE = 1024, 0.005
+# A trial of a small C is finished if its cost is within this of the lowest: a fifth of a point.
+_UNFINISHED = 0.002
+# L-BFGS is slow, so a trial must lower the cost by a margin: a third of a point, or half a point on wide
+# vectors. Narrow ones with few values in all need none.
+_MARGIN, _WIDE_MARGIN = 0.003, 0.005
+_NARROW, _FEW_VALUES = 1024, 10**7
 
 
 def error_rate(probe: Probe, dev: Labelled) -> float:
@@ -34,28 +42,41 @@ def fit_linear(
     cost: Callable[[Probe, Labelled], float] = error_rate,
 ) -> list[Probe]:
     """For each variant, the probe with the lowest cost on dev."""
-    fits = fit_together(train, members, classes, (*SMALL_STRENGTHS, LARGE_STRENGTHS[0]), seed)
-    return [
-        _best(own, train.only(blocks), dev.only(blocks), classes, cost)
-        for own, blocks in zip(fits, members, strict=True)
-    ]
+    best: dict[int, Probe] = {}
+    lowest = dict.fromkeys(range(len(members)), math.inf)
+
+    def cost_of(v: int, probe: Probe) -> float:
+        return cost(probe, dev.only(members[v]))
+
+    def is_no_worse(v: int, probe: Probe) -> bool:
+        return cost_of(v, probe) <= lowest[v]
+
+    def fit(starts: Mapping[int, Probe | None], strength: float, effort: Effort) -> dict[int, Probe]:
+        fits = [Fit(members[v], strength, start) for v, start in starts.items()]
+        return dict(
+            zip(starts, fit_together(train, fits, classes, effort, seed) if fits else (), strict=True)
+        )
+
+    def keep_better(probes: Mapping[int, Probe]) -> dict[int, Probe]:
+        better = {v: own for v, probe in probes.items() if (own := cost_of(v, probe)) < lowest[v]}
+        lowest.update(better)
+        best.update(kept := {v: probes[v] for v in better})
+        return kept
+
+    trials = fit(dict.fromkeys(lowest), SMALL_STRENGTHS[0], START)
+    keep_better(fit(trials, USUAL_STRENGTH, FULL))
+    for strength, smaller in zip(SMALL_STRENGTHS, SMALL_STRENGTHS[1:], strict=False):
+        close = {v: trial for v, trial in trials.items() if cost_of(v, trial) < lowest[v] + _UNFINISHED}
+        trials = fit(keep_better(fit(close, strength, FINISH)), smaller, TRIAL)
+    rising = {v: probe for v, probe in best.items() if probe.strength == USUAL_STRENGTH}
+    for v, trial in fit(rising, LARGE_STRENGTHS[0], TRIAL).items():
+        if lowest[v] - cost_of(v, trial) >= _margin(own := train.only(members[v])):
+            for probe in fit_path(own, classes, LARGE_STRENGTHS, trial, partial(is_no_worse, v)):
+                keep_better({v: probe})
+    return [best[v] for v in lowest]
 
 
-def _best(
-    fits: Sequence[Probe],
-    train: Labelled,
-    dev: Labelled,
-    classes: int,
-    cost: Callable[[Probe, Labelled], float],
-) -> Probe:
-    *costs, trial = (cost(probe, dev) for probe in fits)
-    lowest = min(costs)
-    best = fits[costs.index(lowest)]
-    narrow = sum(block.dim for block in train.blocks) <= _NARROW
-    if lowest - trial >= (0 if narrow else _WORTHWHILE):
-        for probe in fit_path(train, classes, LARGE_STRENGTHS):
-            if (own := cost(probe, dev)) > lowest:
-                break
-            if own < lowest:
-                best, lowest = probe, own
-    return best
+def _margin(train: Labelled) -> float:
+    if train.width > _NARROW:
+        return _WIDE_MARGIN
+    return 0 if train.width * len(train.labels) <= _FEW_VALUES else _MARGIN

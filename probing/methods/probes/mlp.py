@@ -22,9 +22,9 @@ _WEIGHT_DECAY = 0.1
 def fit_mlp(train: Labelled, classes: int, seed: int) -> Probe:
     """One variant's network, from its shuffled training vectors."""
     device, generator = train.labels.device, torch.Generator().manual_seed(seed)
-    width = sum(block.dim for block in train.blocks)
-    whole = torch.randn(HIDDEN, width, generator=generator) / width**0.5
-    first = [part.contiguous().to(device) for part in whole.split([block.dim for block in train.blocks], 1)]
+    width, dims = train.width, [block.dim for block in train.blocks]
+    whole = torch.randn(HIDDEN, sum(dims), generator=generator) / width**0.5
+    first = [part.contiguous().to(device) for part in whole.split(dims, 1)]
     second = (torch.randn(classes, HIDDEN, generator=generator) / HIDDEN**0.5).to(device)
     rest = [second, torch.zeros(HIDDEN, device=device), torch.zeros(classes, device=device)]
 

@@ -23,6 +23,11 @@ class Labelled:
     blocks: Sequence[Matrix]
     labels: Tensor
 
+    @property
+    def width(self) -> int:
+        """That of the vectors before any were folded, which is their total variance."""
+        return sum(block.width for block in self.blocks)
+
     def only(self, blocks: Iterable[int]) -> Labelled:
         """One variant's part of a group's blocks."""
         return Labelled([self.blocks[number] for number in blocks], self.labels)
@@ -53,6 +58,11 @@ class Probe:
     weights: Sequence[Tensor]
     head: Callable[[Tensor], Tensor]
     strength: float | None = None
+
+    @property
+    def bias(self) -> Tensor:
+        """A linear probe's, (classes,)."""
+        return self.head(self.weights[0].new_zeros(len(self.weights[0])))
 
     def logits(self, blocks: Sequence[Tensor]) -> Tensor:
         """(rows, classes), from each block's (rows, width)."""
