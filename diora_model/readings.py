@@ -2,9 +2,17 @@
 
 from __future__ import annotations
 
+import os
+import pickle
+import shutil
+import tempfile
+import weakref
 from collections.abc import Hashable, Sequence
-from typing import NamedTuple
+from functools import cached_property
+from pathlib import Path
+from typing import IO, NamedTuple
 
+import torch
 from torch import Tensor
 
 from baselines.encoder import Span
@@ -29,22 +37,34 @@ class Reading(NamedTuple):
 
 
 class Readings:
-    """Keeps readings in the host's memory, up to `room` bytes. Later ones are not kept.
+    """Keeps readings in a file without a name in `folder`, which the system deletes when the process ends.
 
-    Give one to all the `DioraEncoder`s of a run. Their models must not be changed afterwards.
+    It takes at most `room` bytes, and a quarter of the free disk. Later readings are not kept. Give one to
+    all the `DioraEncoder`s of a run. Their models must not be changed afterwards.
     """
 
-    def __init__(self, room: int = 1 << 29) -> None:
-        self._room = room
-        self._kept: dict[Hashable, Reading] = {}
+    def __init__(self, folder: Path, room: int = 6 * 10**9) -> None:
+        self._folder, self._room = folder, room
+        self._offsets: dict[Hashable, int] = {}
 
     def get(self, key: Hashable) -> Reading | None:
         """What was kept under that key."""
-        return self._kept.get(key)
+        if key not in self._offsets:
+            return None
+        self._file.seek(self._offsets[key])
+        tree, rows, cells = pickle.load(self._file)
+        return Reading(tree, rows, torch.from_numpy(cells))
 
     def keep(self, key: Hashable, reading: Reading) -> None:
         """Keep this reading in place of an older one, if there is room."""
-        older = self._kept.get(key)
-        if (needed := reading.cells.nbytes - (older.cells.nbytes if older else 0)) <= self._room:
-            self._room -= needed
-            self._kept[key] = reading._replace(cells=reading.cells.to("cpu", copy=True))
+        if (end := self._file.seek(0, os.SEEK_END)) + reading.cells.nbytes <= self._room:
+            pickle.dump((reading.tree, reading.rows, reading.cells.cpu().numpy()), self._file)
+            self._offsets[key] = end
+
+    @cached_property
+    def _file(self) -> IO[bytes]:
+        self._folder.mkdir(parents=True, exist_ok=True)
+        self._room = min(self._room, shutil.disk_usage(self._folder).free // 4)
+        file = tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
+        weakref.finalize(self, file.close)
+        return file

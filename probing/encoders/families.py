@@ -9,6 +9,7 @@ from baselines.catalogue import Grid, Variant
 from baselines.encoder import PhraseEncoder
 from baselines.families import GENERAL_CONTROLS, Family, Weights
 from baselines.resources import Resources
+from baselines.runtime.files import cache_root
 from diora_model.shipped import CHECKPOINTS, DEFAULT, shipped_name
 from probing.records.schema import Row
 
@@ -16,8 +17,6 @@ SHIPPED = "shipped"
 ALL = ("bert", "elmo", "elmo-ci", "diora", "diora-cb", "diora-cb-scores")
 # The family whose trees the others borrow, and the one whose width the projected families are reduced to.
 PARSER, CODE_SCORES = "diora", "diora-cb-scores"
-# For charts that serve a checkpoint's cells, its code scores and its trees.
-_READINGS_BYTES = 1 << 28
 
 
 def _diora(variant: Variant, resources: Resources) -> PhraseEncoder:
@@ -30,7 +29,7 @@ def _diora(variant: Variant, resources: Resources) -> PhraseEncoder:
         runtime=resources.runtime,
         elmo=resources.elmo,
         seed=resources.seed,
-        readings=resources.shared(Readings, lambda: Readings(_READINGS_BYTES)),
+        readings=resources.shared(Readings, lambda: Readings(cache_root(resources.runtime.cache_dir))),
     )
 
 

@@ -139,7 +139,7 @@ def test_progress_is_reported_within_one_sentence(outside):
 
 
 @pytest.mark.parametrize(("room", "charts"), [(1 << 20, 1), (0, 5)])
-def test_one_chart_serves_cells_code_scores_and_trees(trained, monkeypatch, room, charts):
+def test_one_chart_serves_cells_code_scores_and_trees(trained, tmp_path, monkeypatch, room, charts):
     def results(**options):
         cells, scores = (
             DioraEncoder(trained, kind=kind, **options) for kind in ("diora-cb", "diora-cb-scores")
@@ -150,7 +150,9 @@ def test_one_chart_serves_cells_code_scores_and_trees(trained, monkeypatch, room
 
     expected, filled, forward = results(), [], Diora.forward
     monkeypatch.setattr(Diora, "forward", lambda *args: filled.append(1) or forward(*args))
-    torch.testing.assert_close(results(readings=(readings := Readings(room))), expected, atol=0, rtol=0)
+    torch.testing.assert_close(
+        results(readings=(readings := Readings(tmp_path, room))), expected, atol=0, rtol=0
+    )
     assert len(filled) == charts
     untrained = DioraEncoder(trained, kind="diora-random", readings=readings)
     assert not torch.allclose(untrained.encode(SENTENCES[:1], SPANS[:1]), expected[0], atol=0.1)
