@@ -29,32 +29,25 @@ SEEDS, CODES = (0, 1, 2), (0, 70)
 LONGER, MORE_STEPS = "appendix-longer", 1000
 
 _APPENDIX = "train --recipe appendix --text {nli}"
-_DISTIL = "distill --text conll2000 --votes {runs}/votes --teacher small"
-_AGAIN = (
-    "distill --text conll2000 --votes {runs}/votes --seed 1 --grammar-weight 6 "
-    "--teacher {runs}/distilled-g1/student-1/best.safetensors --student-steps 1000"
-)
+_DISTIL = "distill --text conll2000 --votes {runs}/votes"
+_FIRST = f"{_DISTIL} --teacher small --student-steps 1000"
+_AGAIN = f"{_DISTIL} --teacher {{runs}}/distilled-g1/student-1/best.safetensors --seed 1"
+_ATTENTION = f"{_AGAIN} --max-words 30 --grammars 3 --attention google-bert/bert-base-uncased"
 _PAIRS = {f"appendix-c{c}-s{s}": f"{_APPENDIX} --codes {c} --seed {s}" for s in SEEDS for c in CODES}
 _APPENDIX_TEACHERS = " ".join(f"{{runs}}/appendix-c0-s{seed}/best.safetensors" for seed in SEEDS)
 RUNS = {
     **_PAIRS,
     "appendix-c70-s0-normal-codes": f"{_APPENDIX} --codes 70 --normal-codes",
-    "distilled-g1": f"{_DISTIL} --student-steps 1000",
-    "distilled-g1-again": _AGAIN,
-    "distilled-g1-again-trees-0.4": f"{_AGAIN} --tree-weight 0.4",
-    "distilled-g1-again-trees-0.1": f"{_AGAIN} --tree-weight 0.1",
-    "distilled-g3": f"{_DISTIL} --grammars 3",
-    "distilled-g0": f"{_DISTIL} --grammars 0",
-    "distilled-g3-rounds": f"{_DISTIL} --grammars 3 --rounds 3",
-    "distilled-g3-hard": f"{_DISTIL} --grammars 3 --hard-chart",
-    "distilled-g3-trees-0.5": f"{_DISTIL} --grammars 3 --tree-weight 0.5",
-    "distilled-g3-pmi": f"{_DISTIL} --grammars 3 --pmi 0.05",
-    "distilled-g3-no-capitals": f"{_DISTIL} --grammars 3 --capitals 0",
-    "distilled-large-grammars": f"{_DISTIL} --grammars 3 --grammar-symbols 256 --grammar-steps 5000",
-    "distilled-long-sentences": f"{_DISTIL} --grammars 3 --max-words 30",
-    "distilled-wide": f"{_DISTIL} --grammars 3 --size 192 --student-steps 4000",
-    "distilled-many-teachers": f"{_DISTIL} {_APPENDIX_TEACHERS} --grammars 5 --rounds 2 --seed 2 "
-    "--teachers 3 --teacher-sizes 64 128 96 --teacher-vectors FacebookAI/roberta-base openai-community/gpt2",
+    "distilled-g1": _FIRST,
+    "distilled-g0": f"{_FIRST} --grammars 0",
+    "distilled-g1-hard": f"{_FIRST} --hard-chart",
+    "distilled-g1-pmi": f"{_FIRST} --pmi 0.05",
+    "distilled-g1-no-capitals": f"{_FIRST} --capitals 0",
+    "distilled-g1-many-teachers": f"{_FIRST} --teacher {_APPENDIX_TEACHERS} --teachers 2 "
+    "--teacher-sizes 64 128 --teacher-vectors FacebookAI/roberta-base openai-community/gpt2",
+    "distilled-g1-again-trees-0.4": f"{_AGAIN} --grammar-weight 6 --student-steps 1000 --tree-weight 0.4",
+    "distilled-attention": f"{_ATTENTION} --student-steps 2000",
+    "distilled-attention-trees-0.4": f"{_ATTENTION} --student-steps 2000 --tree-weight 0.4",
     "ablations": "ablate --text {nli} --size 48 --max-words 12 --steps 1500 --eval-every 500 --seeds 3 "
     "--runs {runs}/ablation-models",
     LONGER: f"{_APPENDIX}, for the best pair while its dev F1 rises",

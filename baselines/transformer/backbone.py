@@ -24,7 +24,6 @@ ALGORITHM_VERSION = 2
 # Version 1 tokenized each word alone. Where that gives the same ids, its states and results remain valid.
 _WORD_BY_WORD_VERSION = 1
 _CPU_BATCH_PIECES = 768
-_DEFAULT_POSITIONS = 512
 
 
 class _Input(NamedTuple):
@@ -132,11 +131,4 @@ class TransformerBackbone(Backbone):
 
     @cached_property
     def _positions(self) -> int:
-        """The longest sequence that the model takes."""
-        limits = [self._pretrained.tokenizer.model_max_length]
-        if (positions := getattr(self._pretrained.text_config, "max_position_embeddings", None) or 0) > 0:
-            # RoBERTa and its kin number positions from one past the padding id.
-            table = getattr(getattr(self._model.model, "embeddings", None), "position_embeddings", None)
-            padding = getattr(table, "padding_idx", None)
-            limits.append(positions - (0 if padding is None else padding + 1))
-        return min((limit for limit in limits if limit < 1_000_000), default=_DEFAULT_POSITIONS)
+        return self._pretrained.longest_input(self._model.model)

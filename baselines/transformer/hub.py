@@ -33,6 +33,7 @@ _PINNED = {
 _MODEL_FILES = {".bin", ".codes", ".json", ".model", ".py", ".safetensors", ".txt"}
 _NO_CONVERSION = "DISABLE_SAFETENSORS_CONVERSION"
 _PATIENCE_SECONDS = 2
+_DEFAULT_POSITIONS = 512
 _REMEDY = "Check the name, run once with a connection, or give a folder with --model"
 
 
@@ -131,6 +132,16 @@ class Pretrained:
                 torch.default_generator.manual_seed(random_seed)
                 model = self._untrained()
         return self._text_stack(model).eval().requires_grad_(False)
+
+    def longest_input(self, model: torch.nn.Module) -> int:
+        """The longest sequence that `model`, from `load_model`, takes."""
+        limits = [self.tokenizer.model_max_length]
+        if (positions := getattr(self.text_config, "max_position_embeddings", None) or 0) > 0:
+            # RoBERTa and its kin number positions from one past the padding id.
+            table = getattr(getattr(model, "embeddings", None), "position_embeddings", None)
+            padding = getattr(table, "padding_idx", None)
+            limits.append(positions - (0 if padding is None else padding + 1))
+        return min((limit for limit in limits if limit < 1_000_000), default=_DEFAULT_POSITIONS)
 
     def _untrained(self) -> Any:
         import torch

@@ -17,14 +17,14 @@ from baselines.encoder import Sentences
 from baselines.runtime.progress import progress
 from baselines.word_vectors import WordVectors
 from diora_model.chart.layout import cell_spans, level_cells
-from diora_model.distillation.votes import Votes, equal_lengths
-from diora_model.punctuation import cuts_segment, is_punctuation, objections
+from diora_model.distillation.votes import Votes, equal_lengths, punctuation_prior
+from diora_model.punctuation import cuts_segment, is_punctuation
 from diora_model.training.batches import TrainingText
 from diora_model.training.recipes import MIN_WORDS
 
 _WIDTH, _BATCH_SIZE, _LEARNING_RATE = 128, 16, 0.004
 # In the log weight of a tree: a span that all teachers vote for, and one that goes against punctuation.
-_GUIDANCE, _MARK_PENALTY, _OBJECTION_COST = 3.0, 3.0, 5.0
+_GUIDANCE, _MARK_PENALTY = 3.0, 3.0
 # A word class is normalised over this many frequent words, as many sampled ones, and those of the batch.
 _NORMALISING_WORDS = 600
 # The inside algorithm works with plain probabilities, which longer sentences take out of float32's range.
@@ -140,8 +140,7 @@ class GrammarTeacher:
                 continue
             starts, ends = cell_spans(length)
             dtype = torch.float32 if length <= _FLOAT32_WORDS else torch.float64
-            against = np.stack([objections(bodies[number], starts, ends, "segments") for number in batch], 1)
-            prior = torch.tensor(-_OBJECTION_COST * against, dtype=dtype, requires_grad=True)
+            prior = punctuation_prior([bodies[number] for number in batch]).to(dtype).requires_grad_()
             rows = torch.tensor([[row_of[word] for word in bodies[number]] for number in batch]).T
             (shares,) = torch.autograd.grad(self.grammar(table[rows].to(dtype), prior).sum(), prior)
             for number, own in zip(batch, shares.nan_to_num(0, 0, 0).T.numpy(), strict=True):

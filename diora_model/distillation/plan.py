@@ -23,6 +23,8 @@ class Plan:
         grammar_steps: of each one's training.
         grammar_symbols: its phrase symbols. It has half as many word classes.
         grammar_weight: the weight of all grammars in the vote, where that of all DIORAs is 1.
+        attention: transformers from whose attention a teacher is trained in each round, as grammars are.
+        attention_weight: the weight of all those teachers.
         capitals: the share of the vote that a span loses by cutting into a run of capitalised words.
         pmi: the same for cutting between two words, times their pointwise mutual information.
         rounds: in each round after the first, the last student takes the place of the DIORA teachers.
@@ -38,6 +40,8 @@ class Plan:
     grammar_steps: int = 1500
     grammar_symbols: int = 128
     grammar_weight: float = 3.0
+    attention: tuple[str, ...] = ()
+    attention_weight: float = 6.0
     capitals: float = 0.5
     pmi: float = 0.0
     rounds: int = 1

@@ -14,8 +14,11 @@ from baselines.encoder import Sentences
 from baselines.runtime.files import digest, file_digest
 from baselines.runtime.settings import Runtime
 from baselines.runtime.tensor_files import read_tensors, write_tensors
+from baselines.transformer.attention import WordAttention
+from baselines.transformer.hub import Pretrained
 from baselines.word_vectors import WordVectors, load_word_vectors
 from diora_model.checkpoint import read_checkpoint
+from diora_model.distillation.attention import AttentionTeacher
 from diora_model.distillation.grammar import GrammarTeacher
 from diora_model.distillation.plan import Plan
 from diora_model.distillation.votes import Votes, cut_pmi, cuts_capitals, elect, of_trees, weighted
@@ -64,11 +67,12 @@ def distil(
     text = [words for words in sentences if MIN_WORDS <= len(words) <= recipe.max_words]
     TrainingText(text, recipe.max_words)  # Refuses a text with nothing to train on.
     fit = partial(train, text, dev=dev, text_name=text_name, runtime=runtime)
+    election = _Election(text, dev, plan, vectors, votes or out / "votes", runtime)
     teachers += [fit(own, folder) for folder, own in recipes.items()]
 
-    election = _Election(text, dev, plan, vectors, votes or out / "votes", runtime)
     start = next((path for path in teachers if _can_start(path, recipe, vectors)), None)
     voters = f"DIORAs: {len(teachers)}, grammars: {plan.grammars}"
+    voters += "".join(f", attention of {Path(name).name}" for name in plan.attention)
     for number, folder in enumerate(students):
         log.info("Round %d of %d", number + 1, plan.rounds)
         trees = elect(text, election.hold(teachers, recipe.seed + number * plan.grammars))
@@ -108,11 +112,12 @@ class _Election:
     ) -> None:
         self._text, self._dev, self._plan, self._vectors = text, dev, plan, vectors
         self._folder, self._runtime = folder, runtime
+        self._transformers = [Pretrained(name, runtime) for name in plan.attention]
         self._sentences = [*text, *(dev.sentences if dev else ())]
         self._key = digest(_ALGORITHM_VERSION, self._sentences, len(text), runtime.precision)
 
     def hold(self, teachers: Sequence[Path], seed: int) -> Votes:
-        """The weighted votes on the text of these DIORAs, of new grammars and of the constraints."""
+        """The weighted votes on the text of these DIORAs, of new teachers and of the constraints."""
         plan, keys = self._plan, [file_digest(path) for path in teachers]
         parts = [
             (1 / len(teachers), self._kept(key, partial(self._parse, path)))
@@ -121,16 +126,22 @@ class _Election:
         against = [(-plan.capitals, list(map(cuts_capitals, self._sentences)))]
         if plan.pmi:
             against.append((-plan.pmi, cut_pmi(self._sentences, self._text)))
-        votes = guide = self._scored("the DIORAs' vote", weighted(*parts, *against))
-        if plan.grammars:
-            settings = keys, plan.capitals, plan.pmi, plan.grammar_steps, plan.grammar_symbols
-            for own in range(seed, seed + plan.grammars):
-                key = digest(settings, self._vectors.fingerprint, own)
-                found = self._scored(f"grammar {own}", self._kept(key, partial(self._induce, guide, own)))
-                parts.append((plan.grammar_weight / plan.grammars, found))
-            shares = [(weight / (1 + plan.grammar_weight), own) for weight, own in parts]
-            votes = self._scored("the whole vote", weighted(*shares, *against))
-        return votes[: len(self._text)]
+        guide = self._scored("the DIORAs' vote", weighted(*parts, *against))
+        settings = keys, plan.capitals, plan.pmi
+        for own in range(seed, seed + plan.grammars):
+            key = digest(
+                (*settings, plan.grammar_steps, plan.grammar_symbols), self._vectors.fingerprint, own
+            )
+            found = self._scored(f"grammar {own}", self._kept(key, partial(self._induce, guide, own)))
+            parts.append((plan.grammar_weight / plan.grammars, found))
+        for model in self._transformers:
+            found = self._kept(
+                digest(settings, model.revision, seed), partial(self._attend, guide, model, seed)
+            )
+            parts.append((plan.attention_weight / len(plan.attention), self._scored(model.name, found)))
+        total = sum(weight for weight, _ in parts)
+        votes = weighted(*((weight / total, own) for weight, own in parts), *against)
+        return self._scored("the whole vote", votes)[: len(self._text)]
 
     def _parse(self, path: Path) -> Votes:
         log.info("%s parses the text", path)
@@ -144,6 +155,12 @@ class _Election:
             self._text, guide[: len(self._text)], self._vectors, plan.grammar_symbols, seed
         )
         teacher.train(plan.grammar_steps)
+        return teacher.votes(self._sentences)
+
+    def _attend(self, guide: Votes, model: Pretrained, seed: int) -> Votes:
+        log.info("training a teacher on the attention of %s", model.name)
+        teacher = AttentionTeacher(WordAttention(model), seed)
+        teacher.train(self._text, guide)
         return teacher.votes(self._sentences)
 
     def _kept(self, key: str, compute: Callable[[], Votes]) -> Votes:

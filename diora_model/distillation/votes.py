@@ -15,12 +15,14 @@ import torch
 
 from baselines.encoder import Sentences, Span, Spans
 from diora_model.architecture import Decoding
+from diora_model.chart.layout import cell_spans
 from diora_model.decoding import decode
-from diora_model.punctuation import is_punctuation
+from diora_model.punctuation import is_punctuation, objections
 
 Votes = list[np.ndarray]
 
 _BATCH_WORDS = 2000
+_OBJECTION_COST = 5.0
 
 
 def of_trees(sentences: Sentences, trees: Spans) -> Votes:
@@ -66,6 +68,13 @@ def cut_pmi(sentences: Sentences, text: Sentences) -> Votes:
 
     gaps = (np.array([0, *(pmi(a.lower(), b.lower()) for a, b in pairwise(own)), 0]) for own in sentences)
     return [(gap[:, None] + gap).astype(np.float32) for gap in gaps]
+
+
+def punctuation_prior(sentences: Sentences) -> torch.Tensor:
+    """(cells, sentences), for sentences of one length: what a span loses in log weight by punctuation."""
+    starts, ends = cell_spans(len(sentences[0]))
+    against = np.stack([objections(words, starts, ends, "segments") for words in sentences], 1)
+    return torch.from_numpy(-_OBJECTION_COST * against).float()
 
 
 def elect(sentences: Sentences, votes: Votes) -> list[list[Span]]:

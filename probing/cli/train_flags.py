@@ -61,6 +61,7 @@ _PLAN_HELP = {
     "grammar_steps": "of each grammar's training",
     "grammar_symbols": "a grammar's phrase symbols",
     "grammar_weight": "of all grammars in the vote, where all DIORAs have 1",
+    "attention_weight": "of the --attention teachers in the vote, where all DIORAs have 1",
     "capitals": "the share of the vote that a span loses by cutting into a run of capitalised words",
     "pmi": "the same for cutting between two words, times their pointwise mutual information",
     "rounds": "after the first, the last student replaces the DIORA teachers",
@@ -110,6 +111,8 @@ def add_plan_flags(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--teachers", type=int, metavar="N", help=text)
     group.add_argument("--teacher-sizes", type=int, metavar="N", help="their cell sizes, in turn", **several)
     group.add_argument("--teacher-vectors", metavar="SPEC", help="their word vectors, in turn", **several)
+    text = "transformers, as for --model, from whose attention a teacher is trained"
+    group.add_argument("--attention", metavar="MODEL", help=text, **several)
     for name, text in _PLAN_HELP.items():
         default = getattr(Plan, name)
         options = {"type": type(default), "default": default, "metavar": "N" if type(default) is int else "X"}

@@ -5,12 +5,15 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from transformers import AutoModel, AutoTokenizer
 
 from baselines.runtime.settings import Runtime
+from baselines.transformer.attention import WordAttention
+from baselines.transformer.hub import Pretrained
 from baselines.word_vectors import load_word_vectors
 from diora_model import Architecture, Diora, DioraEncoder
 from diora_model.chart.layout import cell_spans
-from diora_model.distillation import votes
+from diora_model.distillation import attention, votes
 from diora_model.distillation.grammar import Grammar, GrammarTeacher
 from diora_model.training.guide import Guide, split_loss
 from diora_model.training.trainer import train
@@ -72,6 +75,45 @@ def test_a_grammar_votes_for_one_trees_worth_of_spans_and_follows_its_guide(sent
     assert np.mean([own[0, 3] for own in found]) > 0.6
 
 
+def test_attention_between_words_is_that_between_their_pieces(tiny_bert):
+    sentences = [["The", "cat", "sat"], ["Unbelievable", "dogs", "barked"]]
+    found = WordAttention(Pretrained(tiny_bert, Runtime()))(sentences)
+    model = AutoModel.from_pretrained(tiny_bert, attn_implementation="eager")
+    for words, ours in zip(sentences, found, strict=True):
+        pieces = AutoTokenizer.from_pretrained(tiny_bert)(
+            words, is_split_into_words=True, return_tensors="pt"
+        )
+        heads = torch.cat(model(**pieces, output_attentions=True).attentions, 1)[0]
+        for i, j in np.ndindex(3, 3):
+            block = heads[:, slice(*pieces.word_to_tokens(i)), slice(*pieces.word_to_tokens(j))]
+            torch.testing.assert_close(ours[i, j], block.sum(2).mean(1))
+
+
+def test_the_span_scorers_sums_are_over_blocks_and_over_every_tree():
+    pairs, scores = torch.rand(1, 5, 5, 1), torch.randn(6, 6).triu(2)
+    for sums, i, j in zip(attention.block_sums(pairs)[0], *cell_spans(5), strict=True):
+        own = pairs[0]
+        blocks = own[i:j, i:j], own[i:j, :i], own[:i, i:j], own[i:j, j:], own[j:, i:j]
+        torch.testing.assert_close(sums, torch.stack([block.sum() for block in blocks]))
+    totals = torch.stack([sum(scores[span] for span in spans(nodes)) for nodes in all_trees(0, 5)])
+    torch.testing.assert_close(attention.log_total(scores[cell_spans(5)][:, None], 5)[0], totals.logsumexp(0))
+
+
+def test_the_attention_teacher_finds_the_phrases_of_new_sentences(monkeypatch):
+    def attend(sentences):
+        """The second head attends among equal words."""
+        same = torch.tensor([[[a == b for b in words] for a in words] for words in sentences])
+        return torch.stack([torch.rand(same.shape), same.float()], 3)
+
+    monkeypatch.setattr(attention, "_STEPS", 60)
+    text = [list("aabb"), list("aaab"), list("abbb")] * 4
+    trees = [[(0, 2), (0, 4), (2, 4)], [(0, 2), (0, 3), (0, 4)], [(0, 4), (1, 3), (1, 4)]] * 4
+    teacher = attention.AttentionTeacher(attend, seed=0)
+    teacher.train(text, votes.of_trees(text, trees))
+    left, right, single = teacher.votes([list("xxxy"), list("xyyy"), ["x"]])
+    assert min(left[0, 3], right[1, 4]) > 0.8 and (left.sum(), single.sum()) == pytest.approx((3, 0))
+
+
 def test_the_loss_on_trees_is_the_cross_entropy_of_their_splits():
     torch.manual_seed(0)
     model = Diora(4, Architecture(size=6, sharpness=3.0, initialisation="scaled")).double()
@@ -98,12 +140,13 @@ def test_a_student_learns_its_trees(sentences, recipe, tmp_path, hard):
 
 
 def test_the_command_resumes_and_the_scripts_train_and_score(
-    command, glove, sentences, trained, tmp_path, monkeypatch
+    command, glove, sentences, trained, tiny_bert, tmp_path, monkeypatch
 ):
     (tmp_path / "text").write_text("".join(" ".join(words) + "\n" for words in sentences))
     flags = f"--text {{nli}} --data {TREEBANK} --word-vectors {glove} --size 6 --steps 2 --batch-size 2"
     flags += f" --teacher {trained} --teachers 2 --teacher-sizes 6 4 --rounds 2 --student-steps 2"
-    flags += " --grammar-steps 2 --grammar-symbols 4 --pmi 0.1 --hard-chart"
+    flags += f" --grammar-steps 2 --grammar-symbols 4 --pmi 0.1 --hard-chart --attention {tiny_bert}"
+    monkeypatch.setattr(attention, "_STEPS", 2)
     monkeypatch.setitem(train_diora.RUNS, "toy", f"distill {flags}")
 
     def script(module, *words):
@@ -113,7 +156,7 @@ def test_the_command_resumes_and_the_scripts_train_and_score(
     best = tmp_path / "toy" / "student-2" / "best.safetensors"
     before = best.read_bytes()
     assert (
-        "distilled from voted trees (DIORAs: 3, grammars: 1, round 2)"
+        f"distilled from voted trees (DIORAs: 3, grammars: 1, attention of {tiny_bert.name}, round 2)"
         in DioraEncoder(best).about["trained_on"]
     )
     for path in best.parent.iterdir():

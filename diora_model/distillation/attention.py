@@ -1,0 +1,139 @@
+"""A teacher that finds phrases from the attention of a pretrained transformer.
+
+It sees which words attend to which, and never the words themselves. It is too small to copy the trees that
+it learns from, so it keeps what attention agrees with and votes against the rest.
+"""
+
+from __future__ import annotations
+
+import random
+from collections import ChainMap
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from baselines.encoder import Sentences
+from baselines.runtime.progress import progress
+from diora_model.chart.layout import cell_spans, level_cells
+from diora_model.distillation.votes import Votes, elect, equal_lengths, of_trees, punctuation_prior
+
+_CHANNELS, _HIDDEN, _SCORERS = 12, 64, 3
+_STEPS, _BATCH_SIZE, _LEARNING_RATE = 800, 16, 0.01
+# Added to a sum of attention before its logarithm is taken.
+_FLOOR = 0.01
+# It trains on a random part of the text, whose attention is held in memory: this many pairs of words.
+_HELD_PAIRS = 2_000_000
+
+
+class _Group(NamedTuple):
+    """Sentences of one length. Which spans are in their trees, and their prior, are (cells, sentences)."""
+
+    attention: Tensor
+    wanted: Tensor
+    prior: Tensor
+
+
+class SpanScorer(nn.Module):
+    """Scores a span by the attention within it, and between it and the words on either side.
+
+    Each channel is a sum of the heads, with no negative weight.
+    """
+
+    def __init__(self, heads: int) -> None:
+        super().__init__()
+        self.roots = nn.Parameter((2 * torch.rand(heads, _CHANNELS) - 1) / heads**0.5)
+        self.score = nn.Sequential(nn.Linear(5 * _CHANNELS, _HIDDEN), nn.ReLU(), nn.Linear(_HIDDEN, 1))
+
+    def forward(self, attention: Tensor) -> Tensor:
+        """(cells, batch), from (batch, words, words, heads)."""
+        sums = block_sums(attention.float() @ (10 * self.roots**2))
+        return self.score((sums.clamp(min=0) + _FLOOR).log())[..., 0].T
+
+
+def block_sums(pairs: Tensor) -> Tensor:
+    """For each span, the sums of `pairs` (batch, words, words, channels), as (batch, cells, 5 channels).
+
+    They are within the span, to and from the words on its left, and to and from those on its right.
+    """
+    start, end = map(torch.from_numpy, cell_spans(length := pairs.shape[1]))
+    corners = functional.pad(pairs.cumsum(1).cumsum(2), (0, 0, 1, 0, 1, 0))
+    span, left, right = (start, end), (0 * start, start), (end, 0 * end + length)
+    sums = [
+        corners[:, b, d] - corners[:, a, d] - corners[:, b, c] + corners[:, a, c]
+        for (a, b), (c, d) in ((span, span), (span, left), (left, span), (span, right), (right, span))
+    ]
+    return torch.cat(sums, 2)
+
+
+def log_total(scores: Tensor, length: int) -> Tensor:
+    """(batch,): the log of the sum over binary trees of exp(their spans' `scores` (cells, batch))."""
+    inside = [torch.zeros_like(scores[:length])]
+    for level in range(1, length):
+        splits = [inside[k][: length - level] + inside[level - 1 - k][k + 1 :] for k in range(level)]
+        inside.append(torch.stack(splits).logsumexp(0) + scores[level_cells(length, level)])
+    return inside[-1][0]
+
+
+class AttentionTeacher:
+    """Trains a few `SpanScorer`s, on the CPU, to give the most probability to the trees of other teachers.
+
+    Args:
+        attention: as `WordAttention`.
+    """
+
+    def __init__(self, attention: Callable[[Sentences], Tensor], seed: int) -> None:
+        self._attention, self._random = attention, random.Random(seed)
+        self._held: dict[tuple[str, ...], Tensor] = {}
+        self._scorers: list[SpanScorer] = []
+
+    def train(self, sentences: Sentences, guide: Votes) -> None:
+        """Learn from the trees that `guide` elects for `sentences`."""
+        order = self._random.sample(range(len(sentences)), len(sentences))
+        order = order[: 1 + np.searchsorted(np.cumsum([len(sentences[n]) ** 2 for n in order]), _HELD_PAIRS)]
+        text = [tuple(sentences[number]) for number in order]
+        trees, groups = of_trees(text, elect(text, [guide[number] for number in order])), []
+        for length, batch in progress(list(equal_lengths(text)), label="attention"):
+            own = [text[number] for number in batch]
+            attention = self._attention(own).half().contiguous()
+            self._held.update(zip(own, attention, strict=True))
+            wanted = np.stack([trees[number][cell_spans(length)] for number in batch], 1)
+            groups.append(_Group(attention, torch.from_numpy(wanted), punctuation_prior(own)))
+        self._scorers = [self._trained(groups) for _ in range(_SCORERS)]
+
+    def votes(self, sentences: Sentences) -> Votes:
+        """The probability that each span is a phrase."""
+        votes = [np.zeros((len(words) + 1,) * 2, np.float32) for words in sentences]
+        for length, batch in progress(list(equal_lengths(sentences)), label="attention"):
+            if length < 2:
+                continue
+            own = [tuple(sentences[number]) for number in batch]
+            new = [words for words in own if words not in self._held]
+            found = ChainMap(
+                dict(zip(new, self._attention(new).half() if new else (), strict=True)), self._held
+            )
+            attention, prior = torch.stack([found[words] for words in own]), punctuation_prior(own)
+            scores = [scorer(attention) + prior.requires_grad_() for scorer in self._scorers]
+            (shares,) = torch.autograd.grad(log_total(torch.cat(scores, 1), length).sum(), prior)
+            for number, column in zip(batch, shares.T.numpy() / len(scores), strict=True):
+                votes[number][cell_spans(length)] = column
+        return votes
+
+    def _trained(self, groups: Sequence[_Group]) -> SpanScorer:
+        with torch.random.fork_rng([]):
+            torch.default_generator.manual_seed(self._random.getrandbits(32))
+            scorer = SpanScorer(groups[0].attention.shape[-1])
+        optimiser = torch.optim.Adam(scorer.parameters(), _LEARNING_RATE)
+        falling = torch.optim.lr_scheduler.LinearLR(optimiser, 1.0, 0.0, _STEPS)
+        drawn = self._random.choices(groups, [len(group.attention) for group in groups], k=_STEPS)
+        for attention, wanted, prior in progress(drawn, label="span scorer"):
+            rows = self._random.sample(range(len(attention)), min(len(attention), _BATCH_SIZE))
+            scores = scorer(attention[rows]) + prior[:, rows]
+            optimiser.zero_grad()
+            (log_total(scores, attention.shape[1]) - (scores * wanted[:, rows]).sum(0)).mean().backward()
+            optimiser.step()
+            falling.step()
+        return scorer.requires_grad_(False)
