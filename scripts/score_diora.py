@@ -2,8 +2,9 @@
 
   python -m scripts.score_diora runs/appendix-* runs/distilled-*
 
-A run's row replaces its earlier one. Choose on dev; --split test is for the models that were chosen.
-It ends with the codebook's effect, over the seeds of the appendix's pair that have all their steps.
+A run's row replaces its earlier one, and so does its log in logs.csv. Choose on dev; --split test is for the
+models that were chosen. It ends with the codebook's effect, over the seeds of the appendix's pair that have
+all their steps.
 """
 
 from __future__ import annotations
@@ -11,6 +12,8 @@ from __future__ import annotations
 import argparse
 import csv
 import tempfile
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 
@@ -33,27 +36,27 @@ from probing.records.store import Store
 from probing.report.csv_files import csv_text
 from probing.sweep.rows import Rows
 from probing.sweep.runner import Sweep
-from scripts.train_diora import RUNS, SEEDS
+from scripts.train_diora import CODES, RUNS, SEEDS
 
 COLUMNS = ["run", "dataset", "split", "steps", "chosen_step", "cpu_seconds"]
 COLUMNS += ["unlabelled_final", "unlabelled_segments", "gold_cells", "induced_cells"]
 COLUMNS += ["gold_code_scores", "induced_code_scores", "trained_on", "settings"]
+LOG_COLUMNS = ["run", "step", "loss", "dev_f1"]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folders", nargs="+", type=Path, metavar="DIR", help="files among them are skipped")
     parser.add_argument("--split", choices=("dev", "test"), default="dev", help="(default: dev)")
+    parser.add_argument("--last", action="store_true", help="score the last step, in rows named RUN/last")
     parser.add_argument("--csv", type=Path, default=FOLDER / "runs.csv", help="(default: the model card's)")
     add_data_flags(parser)
     add_runtime_flags(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    stored = csv.DictReader(args.csv.read_text("utf-8-sig").splitlines() if args.csv.exists() else [])
-    if stored.fieldnames not in (None, COLUMNS):
-        raise UserError(f"{args.csv} has other columns, so it is not replaced")
-    rows = {(row["run"], row["dataset"], row["split"]): row for row in stored}
-    dataset = dataset_from(args)
+    rows = {(row["run"], row["dataset"], row["split"]): row for row in _read(args.csv, COLUMNS)}
+    logs = _read(logs_file := args.csv.with_name("logs.csv"), LOG_COLUMNS)
+    dataset, suffix = dataset_from(args), "/last" * args.last
     for folder in (folder for folder in args.folders if not folder.is_file()):
         students = sorted(folder.glob("student-*"))
         for own in students or [folder]:
@@ -61,18 +64,34 @@ def run(args: argparse.Namespace) -> None:
                 print(f"{own}: no checkpoint yet")
                 continue
             name = f"{folder.name}/{own.name}" if students else folder.name
-            row = {"run": name, "dataset": dataset.name, "split": args.split} | _facts(RunFolder(own), folder)
-            row |= _scores(RunFolder(own).best, dataset, args.split, runtime_from(args))
-            rows[name, dataset.name, args.split] = row
-            write_atomically(args.csv, csv_text(COLUMNS, ([*map(own.get, COLUMNS)] for own in rows.values())))
+            logs = [line for line in logs if line["run"] != name]
+            logs += [line | {"run": name} for line in _read(own / "log.csv", LOG_COLUMNS[1:])]
+            _write(logs_file, LOG_COLUMNS, logs)
+            checkpoint = RunFolder(own).last if args.last else RunFolder(own).best
+            row = {"run": name + suffix, "dataset": dataset.name, "split": args.split}
+            row |= _facts(checkpoint, folder) | _scores(checkpoint, dataset, args.split, runtime_from(args))
+            rows[name + suffix, dataset.name, args.split] = row
+            _write(args.csv, COLUMNS, rows.values())
             print(
                 ", ".join(f"{column} {row[column]}" for column in COLUMNS[:-2] if row.get(column)), flush=True
             )
-    _print_effect({run: row for (run, *where), row in rows.items() if where == [dataset.name, args.split]})
+    here = {run: row for (run, *where), row in rows.items() if where == [dataset.name, args.split]}
+    _print_effect(here, suffix)
 
 
-def _facts(run: RunFolder, folder: Path) -> dict[str, str]:
-    best, cpu = read_checkpoint(run.best).training, folder.with_name(f"{folder.name}.cpu")
+def _read(path: Path, columns: Sequence[str]) -> list[dict[str, str]]:
+    stored = csv.DictReader(path.read_text("utf-8-sig").splitlines() if path.exists() else [])
+    if stored.fieldnames not in (None, columns):
+        raise UserError(f"{path} has other columns than {', '.join(columns)}, so it is left as it is")
+    return list(stored)
+
+
+def _write(path: Path, columns: Sequence[str], rows: Iterable[dict[str, str]]) -> None:
+    write_atomically(path, csv_text(columns, ([*map(row.get, columns)] for row in rows)))
+
+
+def _facts(checkpoint: Path, folder: Path) -> dict[str, str]:
+    best, cpu = read_checkpoint(checkpoint).training, folder.with_name(f"{folder.name}.cpu")
     usual = RECIPES["fast"].flat()
     changed = [
         name
@@ -80,7 +99,7 @@ def _facts(run: RunFolder, folder: Path) -> dict[str, str]:
         if name != "word_vectors" and best["settings"].get(name, usual[name]) != usual[name]
     ]
     return {
-        "steps": str(read_checkpoint(run.last).training["history"][-1][0]),
+        "steps": str(read_checkpoint(RunFolder(checkpoint.parent).last).training["history"][-1][0]),
         "chosen_step": str(best["history"][-1][0]),
         "cpu_seconds": cpu.read_text().strip() if cpu.exists() else "",
         "trained_on": best["trained_on"],
@@ -90,6 +109,8 @@ def _facts(run: RunFolder, folder: Path) -> dict[str, str]:
 
 
 def _scores(checkpoint: Path, dataset: Dataset, split: str, runtime: Runtime) -> dict[str, str]:
+    # Clustering test also fits on train, which takes as long again for a score that is not shown here.
+    dataset = replace(dataset, train=dataset.dev)
     encoder, gold, scores = DioraEncoder(checkpoint, runtime=runtime), getattr(dataset, split), {}
     for rule in ("final", "segments"):
         trees = encoder.trees([sentence.words for sentence in gold], punctuation=rule)
@@ -109,9 +130,9 @@ def _scores(checkpoint: Path, dataset: Dataset, split: str, runtime: Runtime) ->
     return {name: f"{score:.2f}" for name, score in scores.items()}
 
 
-def _print_effect(rows: dict[str, dict[str, str]]) -> None:
+def _print_effect(rows: dict[str, dict[str, str]], suffix: str) -> None:
     finished = {name: row for name, row in rows.items() if row["steps"] == str(RECIPES["appendix"].steps)}
-    pairs = [(finished.get(f"appendix-c0-s{seed}"), finished.get(f"appendix-c70-s{seed}")) for seed in SEEDS]
+    pairs = [[finished.get(f"appendix-c{codes}-s{seed}{suffix}") for codes in CODES] for seed in SEEDS]
     for column in ("gold_cells", "gold_code_scores"):
         if gains := [
             float(coded[column]) - float(plain["gold_cells"]) for plain, coded in pairs if plain and coded

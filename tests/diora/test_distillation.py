@@ -172,6 +172,10 @@ def test_the_command_resumes_and_the_scripts_train_and_score(
     assert script(score_diora, *folders, "--data", TREEBANK, "--csv", tmp_path / "runs.csv") == 0
     first, second, teacher = csv.DictReader((tmp_path / "runs.csv").read_text("utf-8-sig").splitlines())
     assert second["unlabelled_segments"] == best.with_name("log.csv").read_text().split(",")[-1].strip()
+    assert (
+        f"toy/student-2,{best.with_name('log.csv').read_text().splitlines()[-1]}"
+        in (tmp_path / "logs.csv").read_text()
+    )
     assert first["cpu_seconds"] and not first["gold_code_scores"] and float(teacher["gold_code_scores"]) > 0
 
 

@@ -32,9 +32,9 @@ from probing.vectors.spans import SpanSet
 
 # Time and memory grow in proportion to the labels.
 MAX_LABELS = 2000
-# The run's overhead covers the weights for so many labels. Each further one takes a value for each strength,
-# each of Adam's three tensors and each of about four variants that share a block.
-_LABELS_IN_OVERHEAD, _VALUES_PER_LABEL = 100, 36
+# The run's overhead covers the weights for so many labels. Each further one takes a value in each of Adam's
+# three tensors and of four kept probes, for each of about four variants that share a block.
+_LABELS_IN_OVERHEAD, _VALUES_PER_LABEL = 100, 28
 
 
 class _Data(NamedTuple):
@@ -66,7 +66,7 @@ class ProbeExperiment:
         train, classes = self._data.spans["train"], self._data.classes
         seen = sum(stop - start for start, stop, _ in schedule(len(train), FULL.epochs, FULL.fewest_steps, 0))
         # Few classes leave the products bound by memory, as if there were more.
-        per_value = {"linear": 22 * (classes + 5), "mdl": 80 * (classes + 5), "mlp": 1100}[self._row.probe]
+        per_value = {"linear": 9 * (classes + 5), "mdl": 30 * (classes + 5), "mlp": 1100}[self._row.probe]
         pooled = sum(map(len, self.span_sets())) * sum(block.dim for block in group.blocks)
         return train.width(1) * (per_value * seen * sum(group.dims) + 1000.0 * pooled)
 
