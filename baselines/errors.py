@@ -11,7 +11,7 @@ class UserError(ValueError):
 
 
 class Unavailable(UserError):
-    """Something that cannot be had here, such as weights that do not download.
+    """Something that cannot be obtained here, such as weights that do not download.
 
     A sweep turns it into a `not run: <reason>` row and prints the remedy at its end.
     """

@@ -1,7 +1,7 @@
 """Run the whole comparison, and write every table, figure and the report. This is what run_all.sh runs.
 
 Every variant is probed, and clustered on dev. Each family's best on dev and the controls then get the further
-probes and tasks, and are clustered on test and max10. A run that was stopped goes on where it was.
+probes and tasks, and are clustered on test and max10. A stopped run resumes.
 
 Unless --pool is given, the extra poolings are tried too. Unless a DIORA is named, all shipped ones run.
 """

@@ -5,7 +5,7 @@ examples:
   phrase-probe suite --model my-org/my-model --out mine   only yours; the leaderboard adds the published ones
   phrase-probe suite --encoder diora --task entities similarity
 
-For each model and task, dev chooses the layer and the pooling. A run that was stopped goes on where it was.
+For each model and task, dev chooses the layer and the pooling. A stopped run resumes.
 """
 
 from __future__ import annotations

@@ -30,7 +30,7 @@ def download(
         offline: open no connection.
 
     Raises:
-        Unavailable: the file cannot be had. The reason is short and the same on every machine.
+        Unavailable: the file cannot be obtained. The reason is short and the same on every machine.
         OSError: the file cannot be written.
     """
     receipt, partial = Path(f"{path}.receipt"), Path(f"{path}{PARTIAL_SUFFIX}")

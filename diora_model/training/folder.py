@@ -108,7 +108,7 @@ class RunFolder:
             return saved, history
         # A run that was killed between its first two files has lost little.
         if history[-1].step > settings["eval_every"]:
-            raise UserError(f"{self.last} is missing, so that run cannot go on. Give another --out")
+            raise UserError(f"{self.last} is missing, so that run cannot resume. Give another --out")
         return None, []
 
     def save(self, checkpoint: Checkpoint, history: list[LogRow]) -> None:

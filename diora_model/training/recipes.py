@@ -23,7 +23,7 @@ class Recipe:
         word_vectors: as `load_word_vectors` takes them.
         batch_size: sentences a step, in each process. All have the same length.
         clip: the limit on the gradient's norm.
-        negatives: words drawn per step, for each word to be told from.
+        negatives: negative samples per step.
         max_words: longer sentences are left out.
         split_long: first cut those at commas and the like, into pieces that are short enough.
         warm_up: the steps over which a bonus for right-branching trees falls from 1 to `right_bias`.

@@ -115,7 +115,7 @@ class _Run:
             self._train(done)
         else:
             flag = "--student-steps" if self.guide else "--steps"
-            self._say(f"{self.folder.path} has had {done} steps already; raise {flag} to go on")
+            self._say(f"{self.folder.path} has had {done} steps already; raise {flag} to continue")
         if self.processes.rank == 0:
             self.folder.write_log(self.history)
         self._say(f"{self.folder.best} is from {_describe(best_row(self.history))}")

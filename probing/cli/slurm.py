@@ -85,7 +85,7 @@ class Slurm:
             for number, stage in enumerate(stages):
                 submitted.append(self._submit(stage, folder, _dependency(stages[:number], submitted)))
                 log.info("%s: submitted as job %s", stage.name, _array_id(submitted[-1]))
-            log.info("Logs: %s\nCtrl-C cancels the jobs. If this session is lost, they go on.", folder)
+            log.info("Logs: %s\nCtrl-C cancels the jobs. If the terminal closes, they continue.", folder)
             states = _wait(stages, submitted)
         except (UserError, KeyboardInterrupt):
             if submitted:

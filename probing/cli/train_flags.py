@@ -33,7 +33,7 @@ _HELP = {
     "batch_size": "sentences a step, in each process",
     "learning_rate": "Adam's",
     "clip": "the limit on the gradient's norm",
-    "negatives": "words drawn a step, for each word to be told from",
+    "negatives": "negative samples a step",
     "max_words": "leave out longer sentences",
     "split_long": "first cut longer sentences at commas and the like",
     "warm_up": "steps over which a bonus for right-branching falls from 1 to --right-bias",

@@ -83,7 +83,7 @@ def load_suite_data(name: str, data_dir: str | os.PathLike[str] | None, runtime:
         data_dir: a folder with a subfolder for each corpus. Files that are not there are downloaded.
 
     Raises:
-        Unavailable: a file cannot be had, or is not the pinned one.
+        Unavailable: a file cannot be obtained, or is not the pinned one.
     """
     if name not in SOURCES:
         raise unknown_name("corpus", name, SOURCES)

@@ -9,6 +9,7 @@ import torch
 
 from diora_model.encoder import SHIPPED
 from probing.corpora import load_dataset
+from probing.methods.probes.batches import schedule
 from probing.tasks import TASKS
 from tests.conftest import TREEBANK
 from tests.elmo.tiny import write_random_elmo
@@ -45,8 +46,9 @@ def folder(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     for probe in ("adam", "mlp"):
-        monkeypatch.setattr(f"probing.methods.probes.{probe}.EPOCHS", 1)
-        monkeypatch.setattr(f"probing.methods.probes.{probe}.FEWEST_STEPS", 4)
+        monkeypatch.setattr(
+            f"probing.methods.probes.{probe}.schedule", lambda rows, *_: schedule(rows, 1, 4, 0)
+        )
     monkeypatch.setattr("probing.sweep.suite.load_data", lambda *args: load_dataset(TREEBANK))
     monkeypatch.setattr("probing.methods.probes.linear.LARGE_STRENGTHS", (0.1,))
     monkeypatch.setattr("probing.report.figures.drawing.draw", lambda plot: (b"png", b"pdf"))
