@@ -11,31 +11,21 @@ from __future__ import annotations
 
 import argparse
 import csv
-import tempfile
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 
-from baselines.catalogue import Variant
 from baselines.errors import UserError
 from baselines.runtime.files import write_atomically
-from baselines.runtime.settings import Runtime
 from diora_model.checkpoint import read_checkpoint
-from diora_model.encoder import DioraEncoder
 from diora_model.shipped import FOLDER
 from diora_model.training.folder import RunFolder
 from diora_model.training.recipes import RECIPES
-from probing.bracketing.brackets import unlabelled_f1
 from probing.cli.data_flags import add_data_flags, dataset_from
 from probing.cli.launch import launch
 from probing.cli.runtime_flags import add_runtime_flags, runtime_from
-from probing.corpora.types import Dataset
-from probing.encoders.registry import Registry
-from probing.records.store import Store
 from probing.report.csv_files import csv_text
-from probing.sweep.rows import Rows
-from probing.sweep.runner import Sweep
+from scripts.diora_scores import cluster_scores, unlabelled_scores
 from scripts.train_diora import CODES, RUNS, SEEDS
 
 COLUMNS = ["run", "dataset", "split", "steps", "chosen_step", "cpu_seconds"]
@@ -47,7 +37,8 @@ LOG_COLUMNS = ["run", "step", "loss", "dev_f1"]
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folders", nargs="+", type=Path, metavar="DIR", help="files among them are skipped")
     parser.add_argument("--split", choices=("dev", "test"), default="dev", help="(default: dev)")
-    parser.add_argument("--last", action="store_true", help="score the last step, in rows named RUN/last")
+    text = "best, last or step-N. Rows of any but the best are named RUN/NAME (default: best)"
+    parser.add_argument("--checkpoint", default="best", metavar="NAME", help=text)
     parser.add_argument("--csv", type=Path, default=FOLDER / "runs.csv", help="(default: the model card's)")
     add_data_flags(parser)
     add_runtime_flags(parser)
@@ -56,7 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     rows = {(row["run"], row["dataset"], row["split"]): row for row in _read(args.csv, COLUMNS)}
     logs = _read(logs_file := args.csv.with_name("logs.csv"), LOG_COLUMNS)
-    dataset, suffix = dataset_from(args), "/last" * args.last
+    dataset, suffix = dataset_from(args), f"/{args.checkpoint}" * (args.checkpoint != "best")
     for folder in (folder for folder in args.folders if not folder.is_file()):
         students = sorted(folder.glob("student-*"))
         for own in students or [folder]:
@@ -67,9 +58,13 @@ def run(args: argparse.Namespace) -> None:
             logs = [line for line in logs if line["run"] != name]
             logs += [line | {"run": name} for line in _read(own / "log.csv", LOG_COLUMNS[1:])]
             _write(logs_file, LOG_COLUMNS, logs)
-            checkpoint = RunFolder(own).last if args.last else RunFolder(own).best
-            row = {"run": name + suffix, "dataset": dataset.name, "split": args.split}
-            row |= _facts(checkpoint, folder) | _scores(checkpoint, dataset, args.split, runtime_from(args))
+            checkpoint = own / f"{args.checkpoint}.safetensors"
+            row = {"run": name + suffix, "dataset": dataset.name, "split": args.split} | _facts(
+                checkpoint, folder
+            )
+            for scorer in (unlabelled_scores, cluster_scores):
+                scores = scorer(checkpoint, dataset, args.split, runtime_from(args))
+                row |= {column: f"{score:.2f}" for column, score in scores.items()}
             rows[name + suffix, dataset.name, args.split] = row
             _write(args.csv, COLUMNS, rows.values())
             print(
@@ -106,28 +101,6 @@ def _facts(checkpoint: Path, folder: Path) -> dict[str, str]:
         "settings": RUNS.get(folder.name)
         or ", ".join(f"{name} {best['settings'][name]}" for name in changed),
     }
-
-
-def _scores(checkpoint: Path, dataset: Dataset, split: str, runtime: Runtime) -> dict[str, str]:
-    # Clustering test also fits on train, which takes as long again for a score that is not shown here.
-    dataset = replace(dataset, train=dataset.dev)
-    encoder, gold, scores = DioraEncoder(checkpoint, runtime=runtime), getattr(dataset, split), {}
-    for rule in ("final", "segments"):
-        trees = encoder.trees([sentence.words for sentence in gold], punctuation=rule)
-        scores[f"unlabelled_{rule}"] = unlabelled_f1(gold, trees, dataset.punctuation)
-    coded = encoder.model.codebook is not None
-    kinds = {"diora-cb": "cells", "diora-cb-scores": "code_scores"} if coded else {"diora": "cells"}
-    registry = Registry(runtime, models=dict.fromkeys(("diora", "diora_cb"), {"run": str(checkpoint)}))
-    rows = Rows(dataset.name).clusterings(
-        [Variant(kind, model="run") for kind in kinds], split, ("gold", "induced")
-    )
-    with tempfile.TemporaryDirectory() as scratch:
-        sweep = Sweep(dataset, registry, Store(Path(scratch)), command="scripts.score_diora")
-        for record in sweep.run([row for row in rows if row.encoder in kinds], "clustering"):
-            if not record.ok:
-                raise UserError(f"{checkpoint}: {record.status}")
-            scores[f"{record.row.trees}_{kinds[record.row.encoder]}"] = record.scores["f1_mean"]
-    return {name: f"{score:.2f}" for name, score in scores.items()}
 
 
 def _print_effect(rows: dict[str, dict[str, str]], suffix: str) -> None:

@@ -13,20 +13,28 @@ import argparse
 import csv
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
+from statistics import fmean
 from threading import Event, Thread
 
 from baselines.errors import UserError, unknown_name
 from baselines.runtime.files import write_atomically
+from baselines.runtime.settings import Runtime
+from diora_model.checkpoint import read_checkpoint
+from diora_model.training.folder import RunFolder
 from diora_model.training.recipes import RECIPES
 from probing.cli.launch import launch
 from probing.cli.main import main
+from probing.corpora import load_dataset
+from scripts.diora_scores import cluster_scores
 
 SEEDS, CODES = (0, 1, 2), (0, 70)
-# The pair with the best dev F1 goes on, this many steps at a time, until neither model's best score rises.
-LONGER, MORE_STEPS = "appendix-longer", 1000
+# The pair with the best cluster F1 on dev is trained on, so many steps at a time. It stops when neither that
+# score nor a model's unlabelled F1 has had a new best for so many.
+LONGER, MORE_STEPS, PATIENCE = "appendix-longer", 1000, 2000
 
 _APPENDIX = "train --recipe appendix --text {nli}"
 _DISTIL = "distill --text conll2000 --votes {runs}/votes"
@@ -82,24 +90,43 @@ def _run(args: argparse.Namespace, name: str, command: str) -> int:
 def _carry_on(args: argparse.Namespace) -> int:
     """Go on with copies of the best pair, so that all seeds can still be compared at equal steps."""
     steps = RECIPES["appendix"].steps
-    scores = {name: _dev_scores(args.runs / name) for name in _PAIRS}
-    if unfinished := [name for name, own in scores.items() if steps not in own]:
+    if unfinished := [name for name in _PAIRS if steps not in _dev_scores(args.runs / name)]:
         raise UserError(f"{LONGER} chooses among finished runs. First train {' '.join(unfinished)}")
-    seed = max(SEEDS, key=lambda s: sum(max(scores[f"appendix-c{c}-s{s}"].values()) for c in CODES))
-    pair = {f"{LONGER}-c{codes}": f"appendix-c{codes}-s{seed}" for codes in CODES}
-    for name, source in pair.items():
-        if not (args.runs / name).exists():
-            shutil.copytree(args.runs / source, copy := args.runs / f"{name}.partial", dirs_exist_ok=True)
-            copy.rename(args.runs / name)
-    rising = True
-    while rising:
-        steps, rising = steps + MORE_STEPS, False
-        for name, source in pair.items():
-            if status := _run(args, name, f"{_PAIRS[source]} --steps {steps}"):
-                return status
-            so_far = {step: f1 for step, f1 in _dev_scores(args.runs / name).items() if step <= steps}
-            rising |= max(so_far, key=so_far.__getitem__) > steps - MORE_STEPS
-    return 0
+    pairs = [[f"appendix-c{codes}-s{seed}" for codes in CODES] for seed in SEEDS]
+    sources = max(pairs, key=lambda pair: _cluster_f1([RunFolder(args.runs / name).last for name in pair]))
+    folders, scores = [args.runs / f"{LONGER}-c{codes}" for codes in CODES], {}
+    for folder, source in zip(folders, sources, strict=True):
+        if not folder.exists():
+            shutil.copytree(args.runs / source, copy := folder.with_suffix(".partial"), dirs_exist_ok=True)
+            copy.rename(folder)
+    while True:
+        for folder, source in zip(folders, sources, strict=True):
+            if not (kept := folder / f"step-{steps}.safetensors").exists():
+                if status := _run(args, folder.name, f"{_PAIRS[source]} --steps {steps}"):
+                    return status
+                _keep_weights(RunFolder(folder).last, kept)
+        scores[steps] = _cluster_f1([folder / kept.name for folder in folders])
+        print(f"{LONGER}, step {steps}: cluster F1 {scores[steps]:.2f} on dev", flush=True)
+        parsing = [{n: f1 for n, f1 in _dev_scores(folder).items() if n <= steps} for folder in folders]
+        peaks = [max(own, key=own.__getitem__) for own in (scores, *parsing)]
+        if max(peaks) <= steps - PATIENCE:
+            print(f"{LONGER}: the pair to ship is from step {peaks[0]}")
+            return 0
+        steps += MORE_STEPS
+
+
+def _cluster_f1(pair: Sequence[Path]) -> float:
+    """The mean over cells and code scores, on the gold trees of dev."""
+    dataset = load_dataset()
+    return fmean(
+        f1 for path in pair for f1 in cluster_scores(path, dataset, "dev", Runtime(), ["gold"]).values()
+    )
+
+
+def _keep_weights(last: Path, kept: Path) -> None:
+    saved = read_checkpoint(last)
+    facts = {**saved.training, "chosen_on": "the pair's cluster F1 on the gold dev trees of wsj-sample"}
+    replace(saved, training=facts, state={}).write(kept)
 
 
 def _dev_scores(folder: Path) -> dict[int, float]:

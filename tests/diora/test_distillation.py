@@ -179,25 +179,31 @@ def test_the_command_resumes_and_the_scripts_train_and_score(
     assert first["cpu_seconds"] and not first["gold_code_scores"] and float(teacher["gold_code_scores"]) > 0
 
 
-def test_the_best_pair_goes_on_while_dev_f1_rises(tmp_path, monkeypatch):
+@pytest.mark.parametrize(("peak", "last"), [(4000, 7000), (6000, 8000)])
+def test_the_best_pair_goes_on_while_dev_f1_rises(peak, last, tmp_path, monkeypatch, capsys):
     def add(folder, step, f1):
         folder.mkdir(exist_ok=True)
         log = folder / "log.csv"
         log.write_text((log.read_text() if log.exists() else "step,loss,dev_f1\n") + f"{step},1,{f1}\n")
 
     def fake(args, name, command):
-        steps = int(command.split()[-1])
+        if (steps := int(command.split()[-1])) == 4000:
+            return 0
         add(tmp_path / name, steps, {5000: 70 if name.endswith("c70") else 1}.get(steps, 1))
         asked.append((command.split()[-3], steps))
         return 0
 
     asked = []
-    for seed, f1 in enumerate((50, 60, 55)):
+    for seed, f1 in enumerate((60, 50, 55)):
         for codes in (0, 70):
             add(tmp_path / f"appendix-c{codes}-s{seed}", 4000, f1)
     monkeypatch.setattr(train_diora, "_run", fake)
+    monkeypatch.setattr(train_diora, "_keep_weights", lambda last, kept: kept.touch())
+    best = ("s1/last", f"step-{peak}")
+    monkeypatch.setattr(train_diora, "_cluster_f1", lambda pair: any(own in str(pair[0]) for own in best))
     assert (
         launch("", train_diora.add_arguments, train_diora.run, ["appendix-longer", "--runs", str(tmp_path)])
         == 0
     )
-    assert asked == [("1", 5000), ("1", 5000), ("1", 6000), ("1", 6000)]
+    assert asked == [("1", steps) for steps in range(5000, last + 1, 1000) for _ in range(2)]
+    assert f"from step {peak}" in capsys.readouterr().out
