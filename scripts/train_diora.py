@@ -20,6 +20,7 @@ from pathlib import Path
 from statistics import fmean
 from threading import Event, Thread
 
+from baselines.catalogue import DEFAULT_TRANSFORMER
 from baselines.errors import UserError, unknown_name
 from baselines.runtime.files import write_atomically
 from baselines.runtime.settings import Runtime
@@ -40,7 +41,9 @@ _APPENDIX = "train --recipe appendix --text {nli}"
 _DISTIL = "distill --text conll2000 --votes {runs}/votes"
 _FIRST = f"{_DISTIL} --teacher small --student-steps 1000"
 _AGAIN = f"{_DISTIL} --teacher {{runs}}/distilled-g1/student-1/best.safetensors --seed 1"
-_ATTENTION = f"{_AGAIN} --max-words 30 --grammars 3 --attention google-bert/bert-base-uncased"
+_ATTENTION = (
+    f"{_DISTIL} --teacher small --max-words 30 --grammars 3 --attention google-bert/bert-base-uncased"
+)
 _PAIRS = {f"appendix-c{c}-s{s}": f"{_APPENDIX} --codes {c} --seed {s}" for s in SEEDS for c in CODES}
 _APPENDIX_TEACHERS = " ".join(f"{{runs}}/appendix-c0-s{seed}/best.safetensors" for seed in SEEDS)
 RUNS = {
@@ -55,6 +58,7 @@ RUNS = {
     "--teacher-sizes 64 128 --teacher-vectors FacebookAI/roberta-base openai-community/gpt2",
     "distilled-g1-again-trees-0.4": f"{_AGAIN} --grammar-weight 6 --student-steps 1000 --tree-weight 0.4",
     "distilled-attention": f"{_ATTENTION} --student-steps 2000",
+    "distilled-attention-wide": f"{_ATTENTION} --student-steps 5000 --size 192 --tree-weight 1",
     "distilled-attention-trees-0.4": f"{_ATTENTION} --student-steps 2000 --tree-weight 0.4",
     "ablations": "ablate --text {nli} --size 48 --max-words 12 --steps 1500 --eval-every 500 --seeds 3 "
     "--runs {runs}/ablation-models",

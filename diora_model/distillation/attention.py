@@ -9,7 +9,6 @@ from __future__ import annotations
 import random
 from collections import ChainMap
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -21,52 +20,44 @@ from baselines.runtime.progress import progress
 from diora_model.chart.layout import cell_spans, level_cells
 from diora_model.distillation.votes import Votes, elect, equal_lengths, of_trees, punctuation_prior
 
-_CHANNELS, _HIDDEN, _SCORERS = 12, 64, 3
-_STEPS, _BATCH_SIZE, _LEARNING_RATE = 800, 16, 0.01
-# Added to a sum of attention before its logarithm is taken.
-_FLOOR = 0.01
+_CHANNELS, _HIDDEN, _SCORERS = 16, 64, 3
+_STEPS, _BATCH_SIZE, _LEARNING_RATE = 1500, 16, 0.01
+# Squared attention is small, and Adam's steps have a fixed size.
+_INPUT_SCALE = 10
 # It trains on a random part of the text, whose attention is held in memory: this many pairs of words.
 _HELD_PAIRS = 2_000_000
 
 
-class _Group(NamedTuple):
-    """Sentences of one length. Which spans are in their trees, and their prior, are (cells, sentences)."""
-
-    attention: Tensor
-    wanted: Tensor
-    prior: Tensor
-
-
 class SpanScorer(nn.Module):
-    """Scores a span by the attention within it, and between it and the words on either side.
+    """Scores a span by the mean attention among its words, and between them and the other words.
 
-    Each channel is a sum of the heads, with no negative weight.
+    Attention is squared, so that strong links count most. The scorer is not told which way a link points,
+    or on which side a word is: with that it copies its teachers more, and adds less to their vote.
     """
 
     def __init__(self, heads: int) -> None:
         super().__init__()
-        self.roots = nn.Parameter((2 * torch.rand(heads, _CHANNELS) - 1) / heads**0.5)
-        self.score = nn.Sequential(nn.Linear(5 * _CHANNELS, _HIDDEN), nn.ReLU(), nn.Linear(_HIDDEN, 1))
+        self.channels = nn.Linear(heads, _CHANNELS, bias=False)
+        self.score = nn.Sequential(nn.Linear(2 * _CHANNELS, _HIDDEN), nn.ReLU(), nn.Linear(_HIDDEN, 1))
 
     def forward(self, attention: Tensor) -> Tensor:
-        """(cells, batch), from (batch, words, words, heads)."""
-        sums = block_sums(attention.float() @ (10 * self.roots**2))
-        return self.score((sums.clamp(min=0) + _FLOOR).log())[..., 0].T
+        """Logits (cells, batch), from (batch, words, words, heads)."""
+        return self.score(span_means(_INPUT_SCALE * self.channels(attention.float().square())))[..., 0].T
 
 
-def block_sums(pairs: Tensor) -> Tensor:
-    """For each span, the sums of `pairs` (batch, words, words, channels), as (batch, cells, 5 channels).
+def span_means(pairs: Tensor) -> Tensor:
+    """From `pairs` (batch, words, words, channels), two means for each span: (batch, cells, 2 channels).
 
-    They are within the span, to and from the words on its left, and to and from those on its right.
+    One is over the pairs of two different words inside it, the other over those with just one inside.
     """
     start, end = map(torch.from_numpy, cell_spans(length := pairs.shape[1]))
-    corners = functional.pad(pairs.cumsum(1).cumsum(2), (0, 0, 1, 0, 1, 0))
-    span, left, right = (start, end), (0 * start, start), (end, 0 * end + length)
-    sums = [
-        corners[:, b, d] - corners[:, a, d] - corners[:, b, c] + corners[:, a, c]
-        for (a, b), (c, d) in ((span, span), (span, left), (left, span), (span, right), (right, span))
-    ]
-    return torch.cat(sums, 2)
+    links = (pairs + pairs.transpose(1, 2)) * (1 - torch.eye(length))[..., None] / 2
+    corners = functional.pad(links.cumsum(1).cumsum(2), (0, 0, 1, 0, 1, 0))
+    inside = corners[:, end, end] - 2 * corners[:, start, end] + corners[:, start, start]
+    across = corners[:, end, length] - corners[:, start, length] - inside
+    width = (end - start)[:, None]
+    counts = width * (width - 1), width * (length - width)
+    return torch.cat([inside / counts[0].clamp(min=1), across / counts[1].clamp(min=1)], 2)
 
 
 def log_total(scores: Tensor, length: int) -> Tensor:
@@ -79,7 +70,7 @@ def log_total(scores: Tensor, length: int) -> Tensor:
 
 
 class AttentionTeacher:
-    """Trains a few `SpanScorer`s, on the CPU, to give the most probability to the trees of other teachers.
+    """Trains a few `SpanScorer`s, on the CPU, to tell which spans are in the trees of other teachers.
 
     Args:
         attention: as `WordAttention`.
@@ -101,7 +92,7 @@ class AttentionTeacher:
             attention = self._attention(own).half().contiguous()
             self._held.update(zip(own, attention, strict=True))
             wanted = np.stack([trees[number][cell_spans(length)] for number in batch], 1)
-            groups.append(_Group(attention, torch.from_numpy(wanted), punctuation_prior(own)))
+            groups.append((attention, torch.from_numpy(wanted), punctuation_prior(own)))
         self._scorers = [self._trained(groups) for _ in range(_SCORERS)]
 
     def votes(self, sentences: Sentences) -> Votes:
@@ -122,18 +113,20 @@ class AttentionTeacher:
                 votes[number][cell_spans(length)] = column
         return votes
 
-    def _trained(self, groups: Sequence[_Group]) -> SpanScorer:
+    def _trained(self, groups: Sequence[tuple[Tensor, Tensor, Tensor]]) -> SpanScorer:
+        """A group has one length: its attention, its trees' spans and its prior, both (cells, sentences)."""
         with torch.random.fork_rng([]):
             torch.default_generator.manual_seed(self._random.getrandbits(32))
-            scorer = SpanScorer(groups[0].attention.shape[-1])
+            scorer = SpanScorer(groups[0][0].shape[-1])
         optimiser = torch.optim.Adam(scorer.parameters(), _LEARNING_RATE)
         falling = torch.optim.lr_scheduler.LinearLR(optimiser, 1.0, 0.0, _STEPS)
-        drawn = self._random.choices(groups, [len(group.attention) for group in groups], k=_STEPS)
+        drawn = self._random.choices(groups, [len(group[0]) for group in groups], k=_STEPS)
         for attention, wanted, prior in progress(drawn, label="span scorer"):
             rows = self._random.sample(range(len(attention)), min(len(attention), _BATCH_SIZE))
             scores = scorer(attention[rows]) + prior[:, rows]
             optimiser.zero_grad()
-            (log_total(scores, attention.shape[1]) - (scores * wanted[:, rows]).sum(0)).mean().backward()
+            losses = functional.binary_cross_entropy_with_logits(scores, wanted[:, rows], reduction="none")
+            losses[attention.shape[1] :].sum(0).mean().backward()
             optimiser.step()
             falling.step()
         return scorer.requires_grad_(False)

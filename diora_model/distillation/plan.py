@@ -23,7 +23,7 @@ class Plan:
         grammar_steps: of each one's training.
         grammar_symbols: its phrase symbols. It has half as many word classes.
         grammar_weight: the weight of all grammars in the vote, where that of all DIORAs is 1.
-        attention: transformers from whose attention a teacher is trained in each round, as grammars are.
+        attention: transformers from whose attention a teacher learns the others' vote, in each round.
         attention_weight: the weight of all those teachers.
         capitals: the share of the vote that a span loses by cutting into a run of capitalised words.
         pmi: the same for cutting between two words, times their pointwise mutual information.
@@ -41,7 +41,7 @@ class Plan:
     grammar_symbols: int = 128
     grammar_weight: float = 3.0
     attention: tuple[str, ...] = ()
-    attention_weight: float = 6.0
+    attention_weight: float = 4.5
     capitals: float = 0.5
     pmi: float = 0.0
     rounds: int = 1

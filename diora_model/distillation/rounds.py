@@ -98,6 +98,11 @@ def _can_start(path: Path, recipe: Recipe, vectors: WordVectors) -> bool:
     return fits and saved.origin is None and saved.word_vectors.matches(vectors)
 
 
+def _shares(parts: Sequence[tuple[float, Votes]]) -> list[tuple[float, Votes]]:
+    total = sum(weight for weight, _ in parts)
+    return [(weight / total, votes) for weight, votes in parts]
+
+
 class _Election:
     """Collects votes on the text. Those on the dev sentences only show how good each voter is."""
 
@@ -127,21 +132,19 @@ class _Election:
         if plan.pmi:
             against.append((-plan.pmi, cut_pmi(self._sentences, self._text)))
         guide = self._scored("the DIORAs' vote", weighted(*parts, *against))
-        settings = keys, plan.capitals, plan.pmi
+        settings = keys, plan.capitals, plan.pmi, plan.grammar_steps, plan.grammar_symbols
         for own in range(seed, seed + plan.grammars):
-            key = digest(
-                (*settings, plan.grammar_steps, plan.grammar_symbols), self._vectors.fingerprint, own
-            )
+            key = digest(settings, self._vectors.fingerprint, own)
             found = self._scored(f"grammar {own}", self._kept(key, partial(self._induce, guide, own)))
             parts.append((plan.grammar_weight / plan.grammars, found))
+        guide = weighted(*_shares(parts), *against)
         for model in self._transformers:
-            found = self._kept(
-                digest(settings, model.revision, seed), partial(self._attend, guide, model, seed)
+            key = digest(
+                settings, self._vectors.fingerprint, seed, plan.grammars, plan.grammar_weight, model.revision
             )
+            found = self._kept(key, partial(self._attend, guide, model, seed))
             parts.append((plan.attention_weight / len(plan.attention), self._scored(model.name, found)))
-        total = sum(weight for weight, _ in parts)
-        votes = weighted(*((weight / total, own) for weight, own in parts), *against)
-        return self._scored("the whole vote", votes)[: len(self._text)]
+        return self._scored("the whole vote", weighted(*_shares(parts), *against))[: len(self._text)]
 
     def _parse(self, path: Path) -> Votes:
         log.info("%s parses the text", path)

@@ -78,7 +78,8 @@ def pair_trees(gold: TreeSource, predicted: TreeSource) -> list[Pair]:
     else:
         raise UserError(
             f"{gold.name} has {count:,} trees and {predicted.name} has {len(predicted.trees):,}. "
-            f"They first differ at sentence {_parting(gold, predicted)}. Give a failed parse a blank line, or (())"
+            f"They first differ at sentence {_parting(gold, predicted)}. "
+            "Give a failed parse a blank line, or (())"
         )
     return [Pair(number, *trees) for number, trees in enumerate(zip(gold.trees, groups, strict=True), 1)]
 

@@ -1,4 +1,5 @@
 import csv
+import itertools
 import math
 from dataclasses import replace
 
@@ -89,12 +90,13 @@ def test_attention_between_words_is_that_between_their_pieces(tiny_bert):
             torch.testing.assert_close(ours[i, j], block.sum(2).mean(1))
 
 
-def test_the_span_scorers_sums_are_over_blocks_and_over_every_tree():
+def test_the_span_scorer_sums_over_pairs_of_words_and_over_every_tree():
     pairs, scores = torch.rand(1, 5, 5, 1), torch.randn(6, 6).triu(2)
-    for sums, i, j in zip(attention.block_sums(pairs)[0], *cell_spans(5), strict=True):
-        own = pairs[0]
-        blocks = own[i:j, i:j], own[i:j, :i], own[:i, i:j], own[i:j, j:], own[j:, i:j]
-        torch.testing.assert_close(sums, torch.stack([block.sum() for block in blocks]))
+    for means, i, j in zip(attention.span_means(pairs)[0], *cell_spans(5), strict=True):
+        by_words_inside = [[], [], []]
+        for a, b in itertools.permutations(range(5), 2):
+            by_words_inside[int(i <= a < j) + int(i <= b < j)].append(float(pairs[0, a, b]))
+        assert means.tolist() == pytest.approx([np.mean(by_words_inside[n] or 0) for n in (2, 1)], abs=1e-5)
     totals = torch.stack([sum(scores[span] for span in spans(nodes)) for nodes in all_trees(0, 5)])
     torch.testing.assert_close(attention.log_total(scores[cell_spans(5)][:, None], 5)[0], totals.logsumexp(0))
 
