@@ -20,7 +20,6 @@ from pathlib import Path
 from statistics import fmean
 from threading import Event, Thread
 
-from baselines.catalogue import DEFAULT_TRANSFORMER
 from baselines.errors import UserError, unknown_name
 from baselines.runtime.files import write_atomically
 from baselines.runtime.settings import Runtime
