@@ -5,6 +5,7 @@ import pytest
 
 from baselines.errors import Unavailable
 from probing.corpora import Dataset, Sentence
+from probing.methods.probes.batches import schedule
 from probing.sweep import suite
 from probing.tasks import SUITE, task_named
 from tests.conftest import downloaded
@@ -40,7 +41,7 @@ def data(treebank, monkeypatch):
         return found[name]
 
     monkeypatch.setattr(suite, "load_data", load)
-    monkeypatch.setattr("probing.methods.probes.adam.FEWEST_STEPS", 20)
+    monkeypatch.setattr("probing.methods.probes.adam.schedule", lambda rows, *_: schedule(rows, 2, 10, 0))
     monkeypatch.setattr("probing.methods.probes.linear.LARGE_STRENGTHS", (0.1,))
     return found
 
