@@ -1,5 +1,6 @@
 import re
 from collections import Counter
+from functools import partialmethod
 
 import pandas as pd
 import pytest
@@ -8,6 +9,7 @@ from sklearn.preprocessing import Normalizer, StandardScaler
 
 from baselines import variants
 from baselines.pooling import POOLS
+from baselines.runtime.progress import _Logged
 from baselines.runtime.settings import Runtime
 from probing import evaluate
 from probing.encoders.plugins import Plugin
@@ -242,6 +244,8 @@ def test_a_dry_run_counts_the_rows_and_writes_nothing(run, tmp_path):
 
 def test_off_a_terminal_progress_is_logged(run, monkeypatch):
     monkeypatch.setattr("baselines.runtime.progress._SECONDS_BETWEEN_LINES", 0)
+    # A fit can end before tqdm's first refresh, a tenth of a second in.
+    monkeypatch.setattr(_Logged, "__init__", partialmethod(_Logged.__init__, mininterval=0))
     assert re.search(r"(?m)^\[\d\d:\d\d\] variants \d+%; probes \d+%$", run(*TWO_ROWS)[2])
 
 
