@@ -39,10 +39,8 @@ class Held:
         for block, matrix in zip(new, self._room.gather(new, spans, rows, dims), strict=True):
             standardiser = Standardiser(matrix.mean, matrix.deviation, matrix.width - matrix.dim)
             matrix.change(standardiser.apply)
-            self._train[block.fingerprint], self._standardisers[block.fingerprint] = (
-                (matrix, rows),
-                standardiser,
-            )
+            self._train[block.fingerprint] = matrix, rows
+            self._standardisers[block.fingerprint] = standardiser
         for block in blocks:
             matrix, before = self._train[block.fingerprint]
             if not np.array_equal(before, rows):

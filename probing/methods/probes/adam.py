@@ -57,6 +57,7 @@ def fit_together(
     bias = torch.stack([fit.start.bias if fit.start else prior for fit in fits])[..., None]
     users = {b: [v for v, fit in enumerate(fits) if b in fit.blocks] for fit in fits for b in fit.blocks}
     index = {b: torch.tensor(own, device=device) for b, own in users.items()}
+    penalties = {b: penalty[own] for b, own in index.items()}
     weights = {b: prior.new_zeros(len(own), classes, train.blocks[b].dim) for b, own in users.items()}
     own_weights = [[weights[b][users[b].index(v)] for b in fit.blocks] for v, fit in enumerate(fits)]
     for fit, parts, own in zip(fits, own_weights, scales, strict=True):
@@ -79,7 +80,7 @@ def fit_together(
         error.sub_((labels[start:stop] == numbers).float()).div_(stop - start)
         for b, vectors in reversed(blocks.items()):
             gradient = linear(error.index_select(0, index[b]).flatten(0, 1), vectors.T).view_as(weights[b])
-            _step(optimisers[b], gradient.addcmul_(weights[b], penalty[index[b]]), rate)
+            _step(optimisers[b], gradient.addcmul_(weights[b], penalties[b]), rate)
         _step(bias_optimiser, error.sum(2, keepdim=True), rate * _BIAS_RATE)
 
     return [
