@@ -11,7 +11,7 @@ from torch import Tensor
 from baselines.backbone import Backbone, States
 from baselines.encoder import PhraseEncoder, Sentences, Spans, check_spans
 from baselines.errors import Inapplicable
-from baselines.pooling import ALL_POOLS, ENDS, HEURISTIC, Part, Pieces, range_means
+from baselines.pooling import ALL_POOLS, ENDS, Part, Pieces, range_means
 from baselines.runtime.files import digest
 
 
@@ -51,7 +51,7 @@ class _Block(PhraseEncoder):
     def __init__(self, backbone: Backbone, subwords: str, part: Part, layer: int) -> None:
         self._backbone, self._subwords, self._part, self._layer = backbone, subwords, part, layer
         self.dim = part.dim(backbone.width)
-        self.differences = backbone.width if part is HEURISTIC else 0
+        self.differences = backbone.width if part.ends_in_difference else 0
         self.fingerprint = digest(backbone.fingerprint, subwords, part.fingerprint, layer)
 
     def encode(self, sentences: Sentences, spans: Spans) -> Tensor:

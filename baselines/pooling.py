@@ -125,11 +125,13 @@ class Part(NamedTuple):
     Attributes:
         widths: how many layer widths it gives, or a function from the layer's width to its own.
         key: what its results are stored under, which must change with its code. By default a hash of that.
+        ends_in_difference: its last layer width is its first minus its second, so probes can skip it.
     """
 
     pool: Callable[[Pieces], Tensor]
     widths: int | Callable[[int], int] = 1
     key: str = ""
+    ends_in_difference: bool = False
 
     @property
     def fingerprint(self) -> str:
@@ -142,7 +144,8 @@ class Part(NamedTuple):
 
 
 MAX, AVG = Part(maximum, 1, "maximum"), Part(average, 1, "average")
-HEURISTIC, ENDS = Part(heuristic, 4, "heuristic"), Part(cls_and_eos, 2, "cls_and_eos")
+HEURISTIC = Part(heuristic, 4, "heuristic", ends_in_difference=True)
+ENDS = Part(cls_and_eos, 2, "cls_and_eos")
 FIRST, LAST = Part(first, 1, "first"), Part(last, 1, "last")
 
 # The paper's six, which a sweep tries unless others are named.

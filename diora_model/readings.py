@@ -5,8 +5,6 @@ from __future__ import annotations
 import os
 import pickle
 import shutil
-import tempfile
-import weakref
 from collections.abc import Hashable, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -16,6 +14,7 @@ import torch
 from torch import Tensor
 
 from baselines.encoder import Span
+from baselines.runtime.files import scratch_file
 
 
 class Reading(NamedTuple):
@@ -63,8 +62,6 @@ class Readings:
 
     @cached_property
     def _file(self) -> IO[bytes]:
-        self._folder.mkdir(parents=True, exist_ok=True)
+        file = scratch_file(self._folder, self)
         self._room = min(self._room, shutil.disk_usage(self._folder).free // 4)
-        file = tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
-        weakref.finalize(self, file.close)
         return file

@@ -13,6 +13,7 @@ import argparse
 import logging
 from pathlib import Path
 
+from baselines.errors import UserError
 from probing.cli import phrase_flags
 from probing.cli.launch import launch
 
@@ -28,6 +29,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    if args.out.suffix.lower() != ".npy":
+        raise UserError(f"--out {args.out}: embed writes NumPy's format, so the name must end in .npy")
     chunks, encoder = phrase_flags.chunks_from(args), phrase_flags.encoder_from(args)
 
     from probing.embedding.files import write_vectors

@@ -48,6 +48,7 @@ _APPENDIX_TEACHERS = " ".join(f"{{runs}}/appendix-c0-s{seed}/best.safetensors" f
 RUNS = {
     **_PAIRS,
     "appendix-c70-s0-normal-codes": f"{_APPENDIX} --codes 70 --normal-codes",
+    **{f"small-c{c}-s{s}": f"train --text conll2000 --codes {c} --seed {s}" for s in SEEDS for c in CODES},
     "distilled-g1": _FIRST,
     "distilled-g0": f"{_FIRST} --grammars 0",
     "distilled-g1-hard": f"{_FIRST} --hard-chart",

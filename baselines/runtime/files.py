@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import errno
 import hashlib
+import io
 import json
 import os
+import tempfile
 import uuid
+import weakref
 import zipfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -68,6 +71,14 @@ def write_atomically(path: Path, content: str | bytes) -> None:
     """Replace `path` with `content`; text is written as UTF-8 with its line ends as they are."""
     with atomic_path(path) as scratch:
         scratch.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+def scratch_file(folder: Path, owner: object) -> io.BufferedRandom:
+    """A file without a name, which is deleted with its owner, or however the process ends."""
+    folder.mkdir(parents=True, exist_ok=True)
+    file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+    weakref.finalize(owner, file.close)
+    return file
 
 
 def digest(*values: object) -> str:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import tempfile
-import weakref
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from pathlib import Path
@@ -13,6 +11,7 @@ import torch
 from torch import Tensor
 
 from baselines.encoder import PhraseEncoder
+from baselines.runtime.files import scratch_file
 from baselines.runtime.progress import progress
 from probing.vectors.source import VectorSource
 from probing.vectors.spans import SpanSet
@@ -99,7 +98,7 @@ class Matrix:
 
 
 class DiskMatrix(Matrix):
-    """The same in a file without a name, which the system deletes however the process ends.
+    """The same in a scratch file.
 
     It is read and written by system calls: a memory map would count against the memory budget, and would
     meet a full disk with a crash.
@@ -119,9 +118,7 @@ class DiskMatrix(Matrix):
         self._put(start, values.cpu().contiguous().numpy())
 
     def _allocate(self) -> None:
-        self._folder.mkdir(parents=True, exist_ok=True)
-        self._file = tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
-        weakref.finalize(self, self._file.close)
+        self._file = scratch_file(self._folder, self)
 
     def _scatter(self, rows: np.ndarray, vectors: Tensor) -> None:
         for row, vector in zip(rows.tolist(), vectors.cpu().contiguous().numpy(), strict=True):

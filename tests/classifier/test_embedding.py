@@ -95,6 +95,11 @@ def test_embed_writes_each_row_in_order_and_replaces_only_its_own(command, encod
     assert command(*flags, "--force")[0] == 0 and len(np.load(out)) == len(PHRASES)
 
 
+def test_embed_refuses_the_name_of_another_format(command, listed):
+    status, _, error = command("embed", listed, "--out", listed.with_name("v.csv"), "--encoder", "random")
+    assert status == 2 and "must end in .npy" in error and not listed.with_name("v.csv").exists()
+
+
 def test_a_bad_row_leaves_no_vectors(command, table, tmp_path, monkeypatch):
     monkeypatch.setattr("probing.cli.phrase_flags.CHUNK_ROWS", 1)
     path = table([{"text": "a cat", "phrase": phrase} for phrase in ("cat", "a", "dog")])

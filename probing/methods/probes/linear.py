@@ -12,13 +12,14 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from itertools import zip_longest
 
 from probing.methods.probes.adam import FINISH, FULL, START, TRIAL, Effort, Fit, fit_together
 from probing.methods.probes.lbfgs import fit_path
 from probing.methods.probes.probe import Labelled, Probe
 
 USUAL_STRENGTH = 0.01
-SMALL_STRENGTHS = (1e-3, 1e-4, 1e-5, 1e-6, 1e-7, 1e-8)
+SMALL_STRENGTHS = (1e-3, 1e-4, 1e-5, 1e-6, 1e-7)
 LARGE_STRENGTHS = (0.1, 1.0, 10.0, 100.0)
 # A trial of a small C is finished if its cost is within this of the lowest: a fifth of a point.
 _UNFINISHED = 0.002
@@ -65,9 +66,10 @@ def fit_linear(
 
     trials = fit(dict.fromkeys(lowest), SMALL_STRENGTHS[0], START)
     keep_better(fit(trials, USUAL_STRENGTH, FULL))
-    for strength, smaller in zip(SMALL_STRENGTHS, SMALL_STRENGTHS[1:], strict=False):
+    for strength, smaller in zip_longest(SMALL_STRENGTHS, SMALL_STRENGTHS[1:]):
         close = {v: trial for v, trial in trials.items() if cost_of(v, trial) < lowest[v] + _UNFINISHED}
-        trials = fit(keep_better(fit(close, strength, FINISH)), smaller, TRIAL)
+        better = keep_better(fit(close, strength, FINISH))
+        trials = fit(better, smaller, TRIAL) if smaller else {}
     rising = {v: probe for v, probe in best.items() if probe.strength == USUAL_STRENGTH}
     for v, trial in fit(rising, LARGE_STRENGTHS[0], TRIAL).items():
         if lowest[v] - cost_of(v, trial) >= _margin(own := train.only(members[v])):
