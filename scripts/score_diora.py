@@ -11,7 +11,8 @@ from __future__ import annotations
 
 import argparse
 import csv
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 
@@ -32,6 +33,7 @@ COLUMNS = ["run", "dataset", "split", "steps", "chosen_step", "cpu_seconds"]
 COLUMNS += ["unlabelled_final", "unlabelled_segments", "gold_cells", "induced_cells"]
 COLUMNS += ["gold_code_scores", "induced_code_scores", "trained_on", "settings"]
 LOG_COLUMNS = ["run", "step", "loss", "dev_f1"]
+_SCORERS: list[Callable[..., dict[str, float]]] = [unlabelled_scores, cluster_scores]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -39,6 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--split", choices=("dev", "test"), default="dev", help="(default: dev)")
     text = "best, last or step-N. Rows of any but the best are named RUN/NAME (default: best)"
     parser.add_argument("--checkpoint", default="best", metavar="NAME", help=text)
+    parser.add_argument("--gold-only", action="store_true", help="only cluster gold trees, which is faster")
     parser.add_argument("--csv", type=Path, default=FOLDER / "runs.csv", help="(default: the model card's)")
     add_data_flags(parser)
     add_runtime_flags(parser)
@@ -48,6 +51,7 @@ def run(args: argparse.Namespace) -> None:
     rows = {(row["run"], row["dataset"], row["split"]): row for row in _read(args.csv, COLUMNS)}
     logs = _read(logs_file := args.csv.with_name("logs.csv"), LOG_COLUMNS)
     dataset, suffix = dataset_from(args), f"/{args.checkpoint}" * (args.checkpoint != "best")
+    scorers = [partial(cluster_scores, trees=["gold"])] if args.gold_only else _SCORERS
     for folder in (folder for folder in args.folders if not folder.is_file()):
         students = sorted(folder.glob("student-*"))
         for own in students or [folder]:
@@ -62,7 +66,7 @@ def run(args: argparse.Namespace) -> None:
             row = {"run": name + suffix, "dataset": dataset.name, "split": args.split} | _facts(
                 checkpoint, folder
             )
-            for scorer in (unlabelled_scores, cluster_scores):
+            for scorer in scorers:
                 scores = scorer(checkpoint, dataset, args.split, runtime_from(args))
                 row |= {column: f"{score:.2f}" for column, score in scores.items()}
             rows[name + suffix, dataset.name, args.split] = row

@@ -179,6 +179,11 @@ def test_the_command_resumes_and_the_scripts_train_and_score(
         in (tmp_path / "logs.csv").read_text()
     )
     assert first["cpu_seconds"] and not first["gold_code_scores"] and float(teacher["gold_code_scores"]) > 0
+    assert (
+        script(score_diora, folders[1], "--data", TREEBANK, "--csv", tmp_path / "one.csv", "--gold-only") == 0
+    )
+    (gold,) = csv.DictReader((tmp_path / "one.csv").read_text("utf-8-sig").splitlines())
+    assert gold == teacher | {name: "" for name in teacher if name.startswith(("induced", "unlabelled"))}
 
 
 @pytest.mark.parametrize(("peak", "last"), [(4000, 7000), (6000, 8000)])
