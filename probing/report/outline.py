@@ -9,7 +9,7 @@ from statistics import median
 
 from diora_model.shipped import CHECKPOINTS
 from probing.encoders.families import SHIPPED
-from probing.methods.table import METHODS, TREES
+from probing.methods.table import METHODS, TREES, task_of
 from probing.report import dataset, paper, tidy
 from probing.report.document import TEMPLATES, Block, Section, build, walk
 from probing.report.leaderboard import leaderboard
@@ -23,7 +23,7 @@ SUITE_TITLE = "The suite"
 NO_RECORDS = "There are no results yet."
 
 TEMPLATES.globals |= {"METHODS": METHODS, "TREES": TREES, "SUITE": SUITE, "SHIPPED": (SHIPPED, *CHECKPOINTS)}
-TEMPLATES.globals |= {"views": dataset, "paper": paper, "tidy": tidy, "median": median}
+TEMPLATES.globals |= {"views": dataset, "paper": paper, "tidy": tidy, "median": median, "task_of": task_of}
 
 
 def outline(results: tidy.Results, templates: Sequence[str], damaged: Collection[Path] = ()) -> list[Section]:

@@ -27,7 +27,7 @@ _OUR_NAMES = re.compile(
     rf"({'|'.join(METHODS)}|summary|pairs|per_label|by_length|scores)\.csv|summary\.md|report\.html"
     r"|leaderboard\.csv|tables/leaderboard(_advice|_variants)?\.(md|tex)"
     r"|figures/leaderboard_(poolings|depth_\w+)\.(png|pdf)"
-    r"|tables/(?P<table>[a-z0-9-]+)_([\w-]+-summary|probes|pairs|labels|table-[12]|cluster-measures"
+    r"|tables/(?P<table>[a-z0-9-]+)_([\w-]+-(summary|secondary)|probes|pairs|labels|table-[12]|cluster-measures"
     r"|(clusters|[\w-]+-poolings)_[\w-]+)\.(md|tex)"
     r"|figures/(?P<figure>[a-z0-9-]+)_(scores|confusions|learning-curves|span-length|verb-tags"
     r"|[\w-]+-(heat-map|layers)_[\w-]+)\.(png|pdf)"

@@ -31,6 +31,7 @@ TASKS: dict[str, Task | Callable[[Dataset, str, int], Targets]] = {
         secondary={"spearman": pairs.spearman, "reversed_pearson": pairs.reversed_pearson},
         pools=("sentence",),
         version=1,
+        titles={"spearman": "Spearman × 100", "reversed_pearson": "Pearson's r × 100, reversed pairs"},
     ),
 }
 # The benchmark: each of its tasks, and the dataset that it is run on.

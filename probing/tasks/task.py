@@ -72,6 +72,7 @@ class Task:
         pools: poolings that the suite tries for this task only.
         control_of: if it is a control task, the task whose choice of variant it follows.
         version: raised with a change to its examples or metric. Without one, a hash of their code stands in.
+        titles: of the further measures, for people.
     """
 
     title: str
@@ -82,6 +83,7 @@ class Task:
     pools: tuple[str, ...] = ()
     control_of: str = ""
     version: int | None = None
+    titles: Mapping[str, str] = field(default_factory=dict)
 
     def of(self, dataset: Dataset, split: str, seed: int) -> Examples:
         """The examples of a split, in the order of their sentences."""

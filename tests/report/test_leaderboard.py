@@ -117,3 +117,18 @@ def test_scores_of_other_data_or_another_protocol_are_never_mixed_in(monkeypatch
     else:
         monkeypatch.setattr("probing.methods.table.current_versions", lambda row: {change: 99})
     assert [line["model"] for line in leaderboard(Results(yours)).lines] == ["org/mine"]
+
+
+def test_a_model_alone_is_not_marked_as_the_best():
+    table = next(block for block in walk(outline(Results(YOURS), HEADLINE)) if isinstance(block, Table))
+    assert not any("*" in cell for cell in lines(table)["mine"])
+    table = next(block for block in walk(outline(Results(OURS), HEADLINE)) if isinstance(block, Table))
+    assert sum("*" in cell for cell in lines(table)["RoBERTa-base"]) == len(SUITE)
+
+
+def test_a_tasks_further_metrics_are_shown_for_the_variant_that_dev_chose():
+    records = suite({("bert", BERT): 90}, tasks=["similarity"])
+    for number, record in enumerate(records):
+        record.scores.update(test_spearman=10.0 + number, test_reversed_pearson=-1.0 * number)
+    chosen = records.index(max(records, key=lambda record: record.dev))
+    assert lines(named(records)["cosine-secondary"]) == {"BERT-base": [f"{10 + chosen}.0", f"-{chosen}.0"]}

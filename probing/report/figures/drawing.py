@@ -17,6 +17,7 @@ from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
+from matplotlib.gridspec import GridSpec
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import NullLocator
 from PIL import Image
@@ -90,10 +91,9 @@ def _short(label: str, limit: int = 40) -> str:
     return label if len(label) <= limit else f"{label[: limit // 2]}…{label[-limit // 2 + 1 :]}"
 
 
-def _panel(figure: Figure, panel: pd.DataFrame, count: int, across: int, **options: Axes | None) -> Axes:
-    axes = figure.add_subplot(-(-count // across), across, len(figure.axes) + 1, **options)
-    first = panel.iloc[0]
-    axes.set(title=textwrap.fill(first.panel, 72 // across), xlabel=first.x_axis, ylabel=first.y_axis)
+def _panel(figure: Figure, panel: pd.DataFrame, grid: GridSpec, **options: Axes | None) -> Axes:
+    axes, first = figure.add_subplot(grid[len(figure.axes)], **options), panel.iloc[0]
+    axes.set(title=textwrap.fill(first.panel, 72 // grid.ncols), xlabel=first.x_axis, ylabel=first.y_axis)
     return axes
 
 
@@ -109,9 +109,10 @@ def _legend(figure: Figure) -> None:
 
 def _dots(figure: Figure, frame: pd.DataFrame, panels: list[pd.DataFrame]) -> None:
     """Each `name` has its `score`, `low`, `high` and `median` on a line. If its `kind` is bound, a rule."""
-    figure.set_size_inches(WIDTH, len(panels) * (0.7 + 0.18 * max(map(len, panels))))
+    figure.set_size_inches(WIDTH, 0.7 * len(panels) + 0.18 * len(frame))
+    grid = figure.add_gridspec(len(panels), height_ratios=[1 + len(panel) for panel in panels])
     for panel in panels:
-        axes = _panel(figure, panel, len(panels), 1)
+        axes = _panel(figure, panel, grid)
         dots = panel[panel.kind != "bound"].reset_index()
         for y, dot in dots.iterrows():
             colour, face = (GREY, "white") if dot.kind == "control" else (COLOURS[0], COLOURS[0])
@@ -134,12 +135,14 @@ def _dots(figure: Figure, frame: pd.DataFrame, panels: list[pd.DataFrame]) -> No
 
 def _heat(figure: Figure, frame: pd.DataFrame, panels: list[pd.DataFrame]) -> None:
     """A `value` for each `x` and `y`, perhaps `boxed` or `dotted`, under one `key`. `shares` run to 100."""
-    first, rows = frame.iloc[0], max(panel.y.nunique() for panel in panels)
+    first = frame.iloc[0]
     across = min(first.across, len(panels))
-    figure.set_size_inches(WIDTH, -(-len(panels) // across) * (1 + 0.23 * rows))
+    rows = [max(panel.y.nunique() for panel in panels[n : n + across]) for n in range(0, len(panels), across)]
+    figure.set_size_inches(WIDTH, len(rows) + 0.23 * sum(rows))
+    grid = figure.add_gridspec(len(rows), across, height_ratios=rows)
     scale = Normalize(0, 100) if first.shares else Normalize(frame.value.min(), frame.value.max() + 1e-9)
     for panel in panels:
-        axes = _panel(figure, panel, len(panels), across)
+        axes = _panel(figure, panel, grid)
         (xs, columns), (ys, lines) = panel.x.factorize(), panel.y.factorize()
         values = np.full((len(lines), len(columns)), np.nan)
         values[ys, xs] = panel.value
@@ -147,8 +150,9 @@ def _heat(figure: Figure, frame: pd.DataFrame, panels: list[pd.DataFrame]) -> No
         digits = 0 if first.shares or len(columns) > 18 else 1
         for x, y, cell in zip(xs, ys, panel.itertuples(), strict=True):
             ink = "white" if pd.notna(cell.value) and scale(cell.value) > 0.6 else INK
-            if pd.notna(cell.value) and not (first.shares and cell.value <= 0.5):
-                text = f"{cell.value:.{digits}f}".replace("-0.0", "0.0").replace("-", "−")
+            if not (first.shares and cell.value <= 0.5):
+                text = "–" if pd.isna(cell.value) else f"{cell.value:.{digits}f}".replace("-0.0", "0.0")
+                text = text.replace("-", "−")
                 axes.text(x + 0.5, y + 0.55, text, c=ink, ha="center", va="center", size=6.5, in_layout=False)
             if cell.dotted:
                 axes.plot(x + 0.88, y + 0.2, "o", color=ink, markersize=1.8)
@@ -171,10 +175,11 @@ def _curves(figure: Figure, frame: pd.DataFrame, panels: list[pd.DataFrame]) -> 
     The x-axis is logarithmic unless points have a `tick`, or are `linear`.
     """
     across = min(len(panels), 2)
-    figure.set_size_inches(WIDTH, 2.9 * -(-len(panels) // across))
+    grid = figure.add_gridspec(-(-len(panels) // across), across)
+    figure.set_size_inches(WIDTH, 2.9 * grid.nrows)
     for panel in panels:
         same_scale = figure.axes and frame.y_axis.nunique() == 1
-        axes = _panel(figure, panel, len(panels), across, sharey=figure.axes[0] if same_scale else None)
+        axes = _panel(figure, panel, grid, sharey=figure.axes[0] if same_scale else None)
         for name, line in panel.groupby("name", sort=False):
             first = line.iloc[0]
             colour, marker = COLOURS[first.style % len(COLOURS)], MARKERS[first.style % len(MARKERS)]
