@@ -36,7 +36,7 @@ SEEDS, CODES = (0, 1, 2), (0, 70)
 # score nor a model's unlabelled F1 has had a new best for so many.
 LONGER, MORE_STEPS, PATIENCE = "appendix-longer", 1000, 2000
 
-_APPENDIX = "train --recipe appendix --text {nli} --precision bfloat16"
+_APPENDIX = "train --recipe appendix --text {nli}"
 _DISTIL = "distill --text conll2000 --votes {runs}/votes"
 _FIRST = f"{_DISTIL} --teacher small --student-steps 1000"
 _AGAIN = f"{_DISTIL} --teacher {{runs}}/distilled-g1/student-1/best.safetensors --seed 1"
