@@ -60,6 +60,8 @@ RUNS = {
     "distilled-attention": f"{_ATTENTION} --student-steps 2000",
     "distilled-attention-wide": f"{_ATTENTION} --student-steps 5000 --size 192 --tree-weight 1",
     "distilled-attention-trees-0.4": f"{_ATTENTION} --student-steps 2000 --tree-weight 0.4",
+    "distilled-attention-appendix": f"{_ATTENTION} --teacher appendix --student-steps 2000 --size 400 "
+    "--tree-weight 1",
     "ablations": "ablate --text {nli} --size 48 --max-words 12 --steps 1500 --eval-every 500 --seeds 3 "
     "--runs {runs}/ablation-models",
     LONGER: f"{_APPENDIX}, for the best pair while its dev F1 rises",
