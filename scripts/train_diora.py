@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import argparse
 import csv
+import json
 import shutil
 import time
 from collections.abc import Iterator, Sequence
@@ -21,7 +22,7 @@ from statistics import fmean
 from threading import Event, Thread
 
 from baselines.errors import UserError, unknown_name
-from baselines.runtime.files import write_atomically
+from baselines.runtime.files import digest, file_digest, write_atomically
 from baselines.runtime.settings import Runtime
 from diora_model.checkpoint import read_checkpoint
 from diora_model.training.folder import RunFolder
@@ -45,8 +46,10 @@ _ATTENTION = (
 )
 _PAIRS = {f"appendix-c{c}-s{s}": f"{_APPENDIX} --codes {c} --seed {s}" for s in SEEDS for c in CODES}
 _APPENDIX_TEACHERS = " ".join(f"{{runs}}/appendix-c0-s{seed}/best.safetensors" for seed in SEEDS)
+_LONGER_TEACHERS = " ".join(f"{{runs}}/{LONGER}-c{codes}/step-8000.safetensors" for codes in CODES)
 RUNS = {
     **_PAIRS,
+    LONGER: f"{_APPENDIX}, for the best pair while its dev F1 rises",
     "appendix-c70-s0-normal-codes": f"{_APPENDIX} --codes 70 --normal-codes",
     **{f"small-c{c}-s{s}": f"train --text conll2000 --codes {c} --seed {s}" for s in SEEDS for c in CODES},
     "distilled-g1": _FIRST,
@@ -60,11 +63,10 @@ RUNS = {
     "distilled-attention": f"{_ATTENTION} --student-steps 2000",
     "distilled-attention-wide": f"{_ATTENTION} --student-steps 5000 --size 192 --tree-weight 1",
     "distilled-attention-trees-0.4": f"{_ATTENTION} --student-steps 2000 --tree-weight 0.4",
-    "distilled-attention-appendix": f"{_ATTENTION} --teacher appendix --student-steps 2000 --size 400 "
-    "--tree-weight 1",
+    "distilled-attention-appendix": f"{_ATTENTION} --teacher {_LONGER_TEACHERS} --student-steps 2000 "
+    "--size 400 --tree-weight 1",
     "ablations": "ablate --text {nli} --size 48 --max-words 12 --steps 1500 --eval-every 500 --seeds 3 "
     "--runs {runs}/ablation-models",
-    LONGER: f"{_APPENDIX}, for the best pair while its dev F1 rises",
 }
 
 
@@ -99,7 +101,7 @@ def _carry_on(args: argparse.Namespace) -> int:
     if unfinished := [name for name in _PAIRS if steps not in _dev_scores(args.runs / name)]:
         raise UserError(f"{LONGER} chooses among finished runs. First train {' '.join(unfinished)}")
     pairs = [[f"appendix-c{codes}-s{seed}" for codes in CODES] for seed in SEEDS]
-    sources = max(pairs, key=lambda pair: _cluster_f1([RunFolder(args.runs / name).last for name in pair]))
+    sources = max(pairs, key=lambda pair: _noted_f1(args.runs, [RunFolder(args.runs / n).last for n in pair]))
     folders, scores = [args.runs / f"{LONGER}-c{codes}" for codes in CODES], {}
     for folder, source in zip(folders, sources, strict=True):
         if not folder.exists():
@@ -111,7 +113,7 @@ def _carry_on(args: argparse.Namespace) -> int:
                 if status := _run(args, folder.name, f"{_PAIRS[source]} --steps {steps}"):
                     return status
                 _keep_weights(RunFolder(folder).last, kept)
-        scores[steps] = _cluster_f1([folder / kept.name for folder in folders])
+        scores[steps] = _noted_f1(args.runs, [folder / kept.name for folder in folders])
         print(f"{LONGER}, step {steps}: cluster F1 {scores[steps]:.2f} on dev", flush=True)
         parsing = [{n: f1 for n, f1 in _dev_scores(folder).items() if n <= steps} for folder in folders]
         peaks = [max(own, key=own.__getitem__) for own in (scores, *parsing)]
@@ -119,6 +121,16 @@ def _carry_on(args: argparse.Namespace) -> int:
             print(f"{LONGER}: the pair to ship is from step {peaks[0]}")
             return 0
         steps += MORE_STEPS
+
+
+def _noted_f1(runs: Path, pair: Sequence[Path]) -> float:
+    """A pair's cluster F1, which a run that resumes does not compute again."""
+    notes, key = runs / f"{LONGER}.json", digest(*map(file_digest, pair))
+    noted: dict[str, float] = json.loads(notes.read_text()) if notes.exists() else {}
+    if key not in noted:
+        noted[key] = _cluster_f1(pair)
+        write_atomically(notes, json.dumps(noted))
+    return noted[key]
 
 
 def _cluster_f1(pair: Sequence[Path]) -> float:

@@ -190,6 +190,7 @@ def test_the_command_resumes_and_the_scripts_train_and_score(
 def test_the_best_pair_goes_on_while_dev_f1_rises(peak, last, tmp_path, monkeypatch, capsys):
     def add(folder, step, f1):
         folder.mkdir(exist_ok=True)
+        (folder / "last.safetensors").write_text(f"{folder.name} {step}")
         log = folder / "log.csv"
         log.write_text((log.read_text() if log.exists() else "step,loss,dev_f1\n") + f"{step},1,{f1}\n")
 
@@ -205,12 +206,12 @@ def test_the_best_pair_goes_on_while_dev_f1_rises(peak, last, tmp_path, monkeypa
         for codes in (0, 70):
             add(tmp_path / f"appendix-c{codes}-s{seed}", 4000, f1)
     monkeypatch.setattr(train_diora, "_run", fake)
-    monkeypatch.setattr(train_diora, "_keep_weights", lambda last, kept: kept.touch())
+    monkeypatch.setattr(train_diora, "_keep_weights", lambda last, kept: kept.write_text(kept.name))
     best = ("s1/last", f"step-{peak}")
     monkeypatch.setattr(train_diora, "_cluster_f1", lambda pair: any(own in str(pair[0]) for own in best))
-    assert (
-        launch("", train_diora.add_arguments, train_diora.run, ["appendix-longer", "--runs", str(tmp_path)])
-        == 0
-    )
-    assert asked == [("1", steps) for steps in range(5000, last + 1, 1000) for _ in range(2)]
-    assert f"from step {peak}" in capsys.readouterr().out
+    arguments = ["appendix-longer", "--runs", str(tmp_path)]
+    for _ in range(2):
+        assert launch("", train_diora.add_arguments, train_diora.run, arguments) == 0
+        assert asked == [("1", steps) for steps in range(5000, last + 1, 1000) for _ in range(2)]
+        assert f"from step {peak}" in capsys.readouterr().out
+        monkeypatch.setattr(train_diora, "_cluster_f1", lambda pair: pytest.fail("scored again"))
