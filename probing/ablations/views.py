@@ -157,10 +157,14 @@ def _points(results: Sequence[Result], ablation: str) -> list[dict[str, object]]
     facts = results[0].training
     kind = "With a codebook" if ablation == "codes" else "No codebook"
     title = f"{kind} (cell size {facts['size']}, {facts['steps']:,} steps)".replace(" steps", "\u00a0steps")
+    if len({result.model.seed for result in own}) > 1:
+        title += ". Shaded: the range over seeds"
     panel = {"panel": title, "x_axis": _CURVES[ablation], "y_axis": "Labelled F1 on dev, gold trees"}
     points = []
     for group in _grouped(own, lambda result: (result.record.row.encoder, getattr(result.model, ablation))):
         encoder, x = group[0].record.row.encoder, getattr(group[0].model, ablation)
         line = {"name": _NAMES[encoder], "style": list(_NAMES).index(encoder), "dashed": ablation == "layers"}
-        points.append({**panel, **line, "x": x, "tick": str(x), "y": fmean(_scores(group, "f1_mean"))})
+        scores = _scores(group, "f1_mean")
+        point = {"x": x, "tick": str(x), "y": fmean(scores), "low": min(scores), "high": max(scores)}
+        points.append({**panel, **line, **point})
     return points

@@ -172,7 +172,7 @@ def _heat(figure: Figure, frame: pd.DataFrame, panels: list[pd.DataFrame]) -> No
 def _curves(figure: Figure, frame: pd.DataFrame, panels: list[pd.DataFrame]) -> None:
     """Each `name` is a line through its `x` and `y` in a `style`, perhaps `dashed`; without `x`, a level.
 
-    The x-axis is logarithmic unless points have a `tick`, or are `linear`.
+    The x-axis is logarithmic unless points have a `tick`, or are `linear`. `low` to `high` is shaded.
     """
     across = min(len(panels), 2)
     grid = figure.add_gridspec(-(-len(panels) // across), across)
@@ -188,6 +188,8 @@ def _curves(figure: Figure, frame: pd.DataFrame, panels: list[pd.DataFrame]) -> 
                 axes.axhline(first.y, color=colour, linestyle=":", zorder=1, gid=f"{name}: {first.y:.1f}")
             else:
                 axes.plot(line.x, line.y, dashes, color=colour, marker=marker, mfc=face, gid=name)
+                if "low" in line:
+                    axes.fill_between(line.x, line.low, line.high, color=colour, alpha=0.15, linewidth=0)
         if len(ticks := panel[panel.tick != ""].drop_duplicates("x").sort_values("x")):
             ticks = ticks.iloc[:: 1 + len(ticks) // 16]
             axes.set_xticks(ticks.x, ticks.tick)
