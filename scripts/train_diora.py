@@ -65,6 +65,12 @@ RUNS = {
     "distilled-attention-trees-0.4": f"{_ATTENTION} --student-steps 2000 --tree-weight 0.4",
     "distilled-attention-appendix": f"{_ATTENTION} --teacher {_LONGER_TEACHERS} --student-steps 2000 "
     "--size 400 --tree-weight 1",
+    # A run's grammars have its seed and the next two, so these runs share none.
+    **{
+        f"distilled-s{seed}": f"{_ATTENTION} --start appendix --student-steps 3000 --size 400 "
+        f"--tree-weight 1 --seed {seed}"
+        for seed in (0, 3, 6)
+    },
     "ablations": "ablate --text {nli} --size 48 --max-words 12 --steps 1500 --eval-every 500 --seeds 3 "
     "--runs {runs}/ablation-models",
 }

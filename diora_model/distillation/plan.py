@@ -30,6 +30,8 @@ class Plan:
         rounds: in each round after the first, the last student takes the place of the DIORA teachers.
         student_steps: of each student's training.
         tree_weight: of the loss on voted trees, where that of DIORA's own loss is 1.
+        start: the checkpoint that the first student starts from, without voting. By default it is the first
+            teacher with the student's architecture and word vectors, if there is one.
     """
 
     given: tuple[str, ...] = ()
@@ -47,10 +49,11 @@ class Plan:
     rounds: int = 1
     student_steps: int = 1500
     tree_weight: float = 2.0
+    start: str | None = None
 
     def __post_init__(self) -> None:
         least = {"grammar_steps": 1, "grammar_symbols": 2, "rounds": 1, "student_steps": 1}
-        for name in (field.name for field in fields(self) if not isinstance(field.default, tuple)):
+        for name in (field.name for field in fields(self) if isinstance(field.default, int | float)):
             if not least.get(name, 0) <= (value := getattr(self, name)) < math.inf:
                 raise UserError(
                     f"{name.replace('_', ' ')} must be at least {least.get(name, 0)}, not {value}"

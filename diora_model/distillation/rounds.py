@@ -11,6 +11,7 @@ from pathlib import Path
 import torch
 
 from baselines.encoder import Sentences
+from baselines.errors import UserError
 from baselines.runtime.files import digest, file_digest
 from baselines.runtime.settings import Runtime
 from baselines.runtime.tensor_files import read_tensors, write_tensors
@@ -62,6 +63,12 @@ def distil(
         DioraEncoder(path, runtime=runtime)
     check_sentences(dev.sentences if dev else [])
     vectors = load_word_vectors(recipe.word_vectors, runtime)
+    start = checkpoint_file(plan.start) if plan.start else None
+    if start and not _can_start(start, recipe, vectors):
+        raise UserError(
+            f"the student cannot start from {plan.start}, which has another architecture or other word "
+            "vectors. Give the flags that it was trained with, such as --size"
+        )
     if recipe.split_long:
         sentences = (piece for words in sentences for piece in pieces(words, recipe.max_words))
     text = [words for words in sentences if MIN_WORDS <= len(words) <= recipe.max_words]
@@ -70,7 +77,7 @@ def distil(
     election = _Election(text, dev, plan, vectors, votes or out / "votes", runtime)
     teachers += [fit(own, folder) for folder, own in recipes.items()]
 
-    start = next((path for path in teachers if _can_start(path, recipe, vectors)), None)
+    start = start or next((path for path in teachers if _can_start(path, recipe, vectors)), None)
     voters = f"DIORAs: {len(teachers)}, grammars: {plan.grammars}"
     voters += "".join(f", attention of {Path(name).name}" for name in plan.attention)
     for number, folder in enumerate(students):
@@ -91,7 +98,7 @@ def _files(given: str) -> list[Path]:
 
 
 def _can_start(path: Path, recipe: Recipe, vectors: WordVectors) -> bool:
-    """Whether the student can take this teacher's weights as its first."""
+    """Whether the student can take this checkpoint's weights as its first."""
     saved = read_checkpoint(path)
     shape = replace(saved.model.architecture, hard_chart=recipe.architecture.hard_chart)
     fits = shape == recipe.architecture and saved.model.embedding_size == vectors.dim

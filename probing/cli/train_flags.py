@@ -113,6 +113,8 @@ def add_plan_flags(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--teacher-vectors", metavar="SPEC", help="their word vectors, in turn", **several)
     text = "transformers, as for --model, from whose attention a teacher is trained"
     group.add_argument("--attention", metavar="MODEL", help=text, **several)
+    text = "the checkpoint that the student starts from (default: the first teacher with its architecture)"
+    group.add_argument("--start", metavar="NAME|FILE", help=text)
     for name, text in _PLAN_HELP.items():
         default = getattr(Plan, name)
         options = {"type": type(default), "default": default, "metavar": "N" if type(default) is int else "X"}

@@ -141,6 +141,23 @@ def test_a_student_learns_its_trees(sentences, recipe, tmp_path, hard):
     assert DioraEncoder(best).trees(sentences[:10]) == trees[:10]
 
 
+def test_a_student_starts_from_a_checkpoint_that_does_not_vote(command, glove, sentences, trained, tmp_path):
+    (text := tmp_path / "text").write_text("".join(" ".join(words) + "\n" for words in sentences))
+    common = ["--text", text, "--no-dev", "--word-vectors", glove, "--batch-size", 2]
+    assert (
+        command("train", *common, "--size", 10, "--steps", 1, "--seed", 7, "--out", tmp_path / "first")[0]
+        == 0
+    )
+    start = tmp_path / "first" / "best.safetensors"
+    words = ["distill", *common, "--teacher", trained, "--start", start, "--grammars", 0]
+    words += ["--student-steps", 1, "--learning-rate", 1e-9, "--out", tmp_path / "out"]
+    status, _, err = command(*words, "--size", 12)
+    assert status == 2 and "cannot start from" in err and not (tmp_path / "out").exists()
+    student = command(*words, "--size", 10)[1].splitlines()[-1]
+    assert "DIORAs: 1," in DioraEncoder(student).about["trained_on"]
+    torch.testing.assert_close(Diora.load(student).state_dict(), Diora.load(start).state_dict())
+
+
 def test_the_command_resumes_and_the_scripts_train_and_score(
     command, glove, sentences, trained, tiny_bert, tmp_path, monkeypatch
 ):
