@@ -1,6 +1,7 @@
-"""Score the folders of `train` and `distill` into the CSV file beside the model card.
+"""Score shipped checkpoints, or folders of `train` and `distill`, into the CSV file beside the model card.
 
   python -m scripts.score_diora runs/appendix-* runs/distilled-*
+  python -m scripts.score_diora small appendix distilled --split test
 
 A run's row replaces its earlier one, and so does its log in logs.csv. Choose on dev; --split test is for the
 models that were chosen. It ends with the codebook's effect, over the seeds of the appendix's pair that have
@@ -11,7 +12,7 @@ from __future__ import annotations
 
 import argparse
 import csv
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from statistics import fmean
@@ -19,7 +20,7 @@ from statistics import fmean
 from baselines.errors import UserError
 from baselines.runtime.files import write_atomically
 from diora_model.checkpoint import read_checkpoint
-from diora_model.shipped import FOLDER
+from diora_model.shipped import CHECKPOINTS, FOLDER
 from diora_model.training.folder import RunFolder
 from diora_model.training.recipes import RECIPES
 from probing.cli.data_flags import add_data_flags, dataset_from
@@ -37,7 +38,7 @@ _SCORERS: list[Callable[..., dict[str, float]]] = [unlabelled_scores, cluster_sc
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("folders", nargs="+", type=Path, metavar="DIR", help="files among them are skipped")
+    parser.add_argument("models", nargs="+", metavar="NAME|DIR", help="files among them are skipped")
     parser.add_argument("--split", choices=("dev", "test"), default="dev", help="(default: dev)")
     text = "best, last or step-N. Rows of any but the best are named RUN/NAME (default: best)"
     parser.add_argument("--checkpoint", default="best", metavar="NAME", help=text)
@@ -49,33 +50,48 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     rows = {(row["run"], row["dataset"], row["split"]): row for row in _read(args.csv, COLUMNS)}
-    logs = _read(logs_file := args.csv.with_name("logs.csv"), LOG_COLUMNS)
     dataset, suffix = dataset_from(args), f"/{args.checkpoint}" * (args.checkpoint != "best")
     scorers = [partial(cluster_scores, trees=["gold"])] if args.gold_only else _SCORERS
-    for folder in (folder for folder in args.folders if not folder.is_file()):
-        students = sorted(folder.glob("student-*"))
-        for own in students or [folder]:
-            if not RunFolder(own).last.exists():
-                print(f"{own}: no checkpoint yet")
-                continue
-            name = f"{folder.name}/{own.name}" if students else folder.name
-            logs = [line for line in logs if line["run"] != name]
-            logs += [line | {"run": name} for line in _read(own / "log.csv", LOG_COLUMNS[1:])]
-            _write(logs_file, LOG_COLUMNS, logs)
-            checkpoint = own / f"{args.checkpoint}.safetensors"
-            row = {"run": name + suffix, "dataset": dataset.name, "split": args.split} | _facts(
-                checkpoint, folder
-            )
+    for model in args.models:
+        for row, checkpoint in (
+            _shipped(model) if model in CHECKPOINTS else _trained(Path(model), args, suffix)
+        ):
+            row |= {"dataset": dataset.name, "split": args.split}
             for scorer in scorers:
                 scores = scorer(checkpoint, dataset, args.split, runtime_from(args))
                 row |= {column: f"{score:.2f}" for column, score in scores.items()}
-            rows[name + suffix, dataset.name, args.split] = row
+            rows[row["run"], dataset.name, args.split] = row
             _write(args.csv, COLUMNS, rows.values())
             print(
                 ", ".join(f"{column} {row[column]}" for column in COLUMNS[:-2] if row.get(column)), flush=True
             )
     here = {run: row for (run, *where), row in rows.items() if where == [dataset.name, args.split]}
     _print_effect(here, suffix)
+
+
+def _shipped(name: str) -> Iterator[tuple[dict[str, str], Path]]:
+    for path in filter(None, (CHECKPOINTS[name].plain, CHECKPOINTS[name].coded)):
+        yield {"run": f"shipped/{path.stem}"} | _facts(path), path
+
+
+def _trained(folder: Path, args: argparse.Namespace, suffix: str) -> Iterator[tuple[dict[str, str], Path]]:
+    """The row and checkpoint of a run, or of each of its students. Their logs go to logs.csv."""
+    students, cpu = sorted(folder.glob("student-*")), folder.with_name(f"{folder.name}.cpu")
+    for own in [] if folder.is_file() else students or [folder]:
+        if not RunFolder(own).last.exists():
+            print(f"{own}: no checkpoint yet")
+            continue
+        name = f"{folder.name}/{own.name}" if students else folder.name
+        logs = _read(logs_file := args.csv.with_name("logs.csv"), LOG_COLUMNS)
+        logs = [line for line in logs if line["run"] != name]
+        logs += [line | {"run": name} for line in _read(own / "log.csv", LOG_COLUMNS[1:])]
+        _write(logs_file, LOG_COLUMNS, logs)
+        row = _facts(checkpoint := own / f"{args.checkpoint}.safetensors") | {
+            "run": name + suffix,
+            "steps": str(read_checkpoint(RunFolder(own).last).training["history"][-1][0]),
+            "cpu_seconds": cpu.read_text().strip() if cpu.exists() else "",
+        }
+        yield row | {"settings": RUNS.get(folder.name, row["settings"])}, checkpoint
 
 
 def _read(path: Path, columns: Sequence[str]) -> list[dict[str, str]]:
@@ -89,26 +105,22 @@ def _write(path: Path, columns: Sequence[str], rows: Iterable[dict[str, str]]) -
     write_atomically(path, csv_text(columns, ([*map(row.get, columns)] for row in rows)))
 
 
-def _facts(checkpoint: Path, folder: Path) -> dict[str, str]:
-    best, cpu = read_checkpoint(checkpoint).training, folder.with_name(f"{folder.name}.cpu")
-    usual = RECIPES["fast"].flat()
+def _facts(checkpoint: Path) -> dict[str, str]:
+    best, usual = read_checkpoint(checkpoint).training, RECIPES["fast"].flat()
     changed = [
         name
         for name in usual
         if name != "word_vectors" and best["settings"].get(name, usual[name]) != usual[name]
     ]
     return {
-        "steps": str(read_checkpoint(RunFolder(checkpoint.parent).last).training["history"][-1][0]),
         "chosen_step": str(best["history"][-1][0]),
-        "cpu_seconds": cpu.read_text().strip() if cpu.exists() else "",
         "trained_on": best["trained_on"],
-        "settings": RUNS.get(folder.name)
-        or ", ".join(f"{name} {best['settings'][name]}" for name in changed),
+        "settings": ", ".join(f"{name} {best['settings'][name]}" for name in changed),
     }
 
 
 def _print_effect(rows: dict[str, dict[str, str]], suffix: str) -> None:
-    finished = {name: row for name, row in rows.items() if row["steps"] == str(RECIPES["appendix"].steps)}
+    finished = {name: row for name, row in rows.items() if row.get("steps") == str(RECIPES["appendix"].steps)}
     pairs = [[finished.get(f"appendix-c{codes}-s{seed}{suffix}") for codes in CODES] for seed in SEEDS]
     for column in ("gold_cells", "gold_code_scores"):
         if gains := [
