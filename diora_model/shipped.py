@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from baselines.errors import Inapplicable, Unavailable, unknown_name
+from baselines.errors import Inapplicable, unknown_name
 
 FOLDER = Path(__file__).with_name("checkpoints")
 DEFAULT = "small"
@@ -36,10 +36,6 @@ class Shipped:
         """The file that gives this kind of vector; None if the model cannot give it."""
         return self.coded if NEEDS_CODEBOOK[kind] else self.plain
 
-    def is_present(self, kind: str = "diora") -> bool:
-        """Whether this installation has that file."""
-        return (path := self.file(kind)) is not None and path.is_file()
-
 
 CHECKPOINTS = {
     "small": Shipped("small", FOLDER / "diora.safetensors", FOLDER / "diora-cb.safetensors"),
@@ -67,7 +63,6 @@ def checkpoint_file(checkpoint: str | os.PathLike[str] | None, kind: str = "dior
 
     Raises:
         Inapplicable: the kind needs a codebook, and the shipped model has no twin with one.
-        Unavailable: the shipped model's file is not in this release.
     """
     if kind not in NEEDS_CODEBOOK:
         raise unknown_name("kind of DIORA", kind, NEEDS_CODEBOOK)
@@ -75,8 +70,4 @@ def checkpoint_file(checkpoint: str | os.PathLike[str] | None, kind: str = "dior
         return Path(checkpoint or "").expanduser()
     if (path := CHECKPOINTS[name].file(kind)) is None:
         raise Inapplicable(f"the {name} checkpoint has no codebook")
-    if not path.is_file():
-        raise Unavailable(
-            f"the {name} checkpoint is not shipped yet", "docs/diora.md has the command that trains it"
-        )
     return path

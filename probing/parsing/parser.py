@@ -60,7 +60,7 @@ def _pair(checkpoint: str | Path | None, names: Path | None) -> tuple[Names, Pat
     """The first names and checkpoint file that belong together, among those given or else known."""
     if checkpoint and not (file := checkpoint_file(checkpoint)).is_file():
         read_checkpoint(file)  # Raises the error that says why.
-    for own in map(Names.read, [names.expanduser()] if names else filter(Path.is_file, NAMES_OF.values())):
+    for own in map(Names.read, [names.expanduser()] if names else NAMES_OF.values()):
         if own.encoder not in NEEDS_CODEBOOK:
             raise unknown_name("kind of DIORA", own.encoder, NEEDS_CODEBOOK)
         for place in [checkpoint] if checkpoint else [*CHECKPOINTS, own.about.get("path", "")]:

@@ -139,7 +139,7 @@ def test_fitting_replaces_no_other_file(command, own):
     assert "goes with --fit-names" in command("parse", "--data", TREEBANK)[2]
 
 
-@pytest.mark.parametrize("name", [name for name, own in CHECKPOINTS.items() if own.is_present()])
+@pytest.mark.parametrize("name", CHECKPOINTS)
 def test_shipped_names_and_checkpoints_find_each_other(name):
     names, path = _pair(name, None)
     assert path == checkpoint_file(name, names.encoder) == _pair(None, NAMES_OF[name])[1]

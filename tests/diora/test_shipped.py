@@ -1,9 +1,11 @@
+import json
+import re
 import subprocess
 import sys
 
 import pytest
 
-from baselines.errors import Inapplicable, Unavailable
+from baselines.errors import Inapplicable
 from diora_model import DioraEncoder, shipped
 from diora_model.checkpoint import read_checkpoint
 from diora_model.encoder import SHIPPED
@@ -12,18 +14,31 @@ from diora_model.training.recipes import RECIPES
 PAIR = [SHIPPED / "diora.safetensors", SHIPPED / "diora-cb.safetensors"]
 
 
-def test_the_pair_was_trained_alike_by_the_fast_recipe():
-    plain, coded = (read_checkpoint(path).training["settings"] for path in PAIR)
-    assert {name for name in plain if plain[name] != coded[name]} <= {"codes", "seed"}
+@pytest.mark.parametrize(("name", "recipe"), [("small", "fast"), ("appendix", "appendix")])
+def test_each_pair_was_trained_alike_by_its_recipe(name, recipe):
+    pair = [shipped.checkpoint_file(name, kind) for kind in ("diora", "diora-cb")]
+    plain, coded = (read_checkpoint(path).training["settings"] for path in pair)
+    assert {name for name in plain if plain[name] != coded[name]} == {"codes"}
     assert (plain["codes"], coded["codes"]) == (0, 70)
-    assert {name for name, value in RECIPES["fast"].flat().items() if plain.get(name, False) != value} <= {
-        "seed",
-        "word_vectors",
-    }
-    assert all(path.stat().st_size < 10_000_000 for path in PAIR)
+    changed = {name for name, value in RECIPES[recipe].flat().items() if plain.get(name, False) != value}
+    assert changed <= {"seed", "word_vectors", *["steps"] * (name == "appendix")}
+    assert all(path.stat().st_size < 10_000_000 for path in pair)
 
 
-@pytest.mark.parametrize(("name", "kind"), [(None, "diora"), (None, "diora-cb"), ("distilled", "diora")])
+def test_no_shipped_file_names_a_folder_of_the_machine_that_trained_it():
+    for path in SHIPPED.glob("*.safetensors"):
+        assert not re.search(r'[" ]/\w+/', json.dumps(read_checkpoint(path).training)), path
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [
+        (name, kind)
+        for name, own in shipped.CHECKPOINTS.items()
+        for kind in ("diora", "diora-cb")
+        if own.file(kind)
+    ],
+)
 def test_a_plain_sentence_gets_its_phrases(name, kind):
     (tree,) = DioraEncoder(name, kind=kind).trees(
         [["The", "company", "sold", "its", "stake", "in", "the", "bank", "."]]
@@ -43,14 +58,11 @@ def test_the_longest_sentence_allowed_takes_under_4_gb():
     assert unit * int(subprocess.check_output([sys.executable, "-c", code])) < 4e9
 
 
-def test_names_find_their_files(tmp_path, monkeypatch):
+def test_names_find_their_files():
     assert [shipped.checkpoint_file("small", kind) for kind in ("diora", "diora-cb-scores")] == PAIR
     assert DioraEncoder("small").fingerprint == DioraEncoder().fingerprint
     with pytest.raises(Inapplicable, match="no codebook"):
         DioraEncoder("distilled", kind="diora-cb")
-    monkeypatch.setitem(shipped.CHECKPOINTS, "appendix", shipped.Shipped("absent", tmp_path / "absent"))
-    with pytest.raises(Unavailable, match="not shipped yet"):
-        DioraEncoder("appendix")
 
 
 def test_a_file_with_a_shipped_name_is_still_that_file(trained, tmp_path, monkeypatch):
