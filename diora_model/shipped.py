@@ -24,7 +24,8 @@ class Shipped:
         title: its name in tables for people.
         plain: the file without a codebook.
         coded: the file with one; None if the model has no such twin.
-        seed_f1: by kind of vector, the cluster F1 of each training seed (WSJ sample, test, gold trees).
+        seed_f1: by kind of vector, the cluster F1 of each training seed (WSJ sample, test, gold trees), as in
+            runs.csv. The seeds of `appendix` have its recipe's 4,000 steps, and the shipped pair has more.
     """
 
     title: str
@@ -38,11 +39,29 @@ class Shipped:
 
 
 CHECKPOINTS = {
-    "small": Shipped("small", FOLDER / "diora.safetensors", FOLDER / "diora-cb.safetensors"),
-    "appendix": Shipped(
-        "appendix settings", FOLDER / "appendix.safetensors", FOLDER / "appendix-cb.safetensors"
+    "small": Shipped(
+        "small",
+        FOLDER / "diora.safetensors",
+        FOLDER / "diora-cb.safetensors",
+        {
+            "diora": (61.09, 63.06, 62.34),
+            "diora-cb": (62.20, 60.82, 62.13),
+            "diora-cb-scores": (62.57, 61.36, 62.61),
+        },
     ),
-    "distilled": Shipped("distilled", FOLDER / "distilled.safetensors"),
+    "appendix": Shipped(
+        "appendix settings",
+        FOLDER / "appendix.safetensors",
+        FOLDER / "appendix-cb.safetensors",
+        {
+            "diora": (61.76, 63.83, 62.96),
+            "diora-cb": (61.18, 58.55, 61.18),
+            "diora-cb-scores": (61.27, 58.37, 61.59),
+        },
+    ),
+    "distilled": Shipped(
+        "distilled", FOLDER / "distilled.safetensors", seed_f1={"diora": (65.01, 64.60, 64.97)}
+    ),
 }
 
 

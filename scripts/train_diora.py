@@ -1,6 +1,6 @@
 """Train the runs that the model card compares. The same command resumes, and skips what is finished.
 
-  python -m scripts.train_diora                        every run, in order: about 14 CPU hours
+  python -m scripts.train_diora                        every run, in order: about 20 CPU hours
   python -m scripts.train_diora appendix-c0-s1 ...     only these; other runs may go on beside them
   python -m scripts.train_diora --list
 

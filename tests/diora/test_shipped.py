@@ -1,3 +1,4 @@
+import csv
 import json
 import re
 import subprocess
@@ -23,6 +24,22 @@ def test_each_pair_was_trained_alike_by_its_recipe(name, recipe):
     changed = {name for name, value in RECIPES[recipe].flat().items() if plain.get(name, False) != value}
     assert changed <= {"seed", "word_vectors", *["steps"] * (name == "appendix")}
     assert all(path.stat().st_size < 10_000_000 for path in pair)
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "runs", "column"),
+    [
+        *[(name, "diora", f"{name}-c0-s", "gold_cells") for name in ("small", "appendix")],
+        *[(name, "diora-cb", f"{name}-c70-s", "gold_cells") for name in ("small", "appendix")],
+        *[(name, "diora-cb-scores", f"{name}-c70-s", "gold_code_scores") for name in ("small", "appendix")],
+        ("distilled", "diora", "distilled-s", "gold_cells"),
+    ],
+)
+def test_the_spread_over_training_seeds_is_the_measured_one(name, kind, runs, column):
+    rows = csv.DictReader((SHIPPED / "runs.csv").read_text("utf-8-sig").splitlines())
+    measured = [float(row[column]) for row in rows if row["split"] == "test" and row["run"].startswith(runs)]
+    assert len(measured) == 3
+    assert sorted(shipped.CHECKPOINTS[name].seed_f1[kind]) == sorted(measured)
 
 
 def test_no_shipped_file_names_a_folder_of_the_machine_that_trained_it():
