@@ -46,7 +46,7 @@ from probing.methods.experiment import Context, Experiment
 from probing.methods.probes import adam
 from probing.methods.probes import experiment as probes
 from probing.methods.probes.batches import schedule
-from probing.methods.probes.linear import SMALL_STRENGTHS
+from probing.methods.probes.linear import SMALL_STRENGTHS, needs_finishing
 from probing.methods.probes.probe import Labelled, Probe
 from probing.records.schema import PAPER_CLUSTERS
 from probing.sweep.budget import vector_memory
@@ -104,13 +104,21 @@ def one_strength(
 ) -> list[Probe]:
     """The steps of `fit_linear` that lead to its probes for `STRENGTH`."""
     probes: list[Any] = [None] * len(members)
-    columns = sum(train.blocks[number].dim for own in members for number in own)
-    for strength, effort in ((SMALL_STRENGTHS[0], adam.START), (STRENGTH, adam.FULL)):
-        fits = [adam.Fit(own, strength, start) for own, start in zip(members, probes, strict=True)]
+
+    def fit(variants: Sequence[int], strength: float, effort: adam.Effort) -> None:
+        fits = [adam.Fit(members[v], strength, probes[v]) for v in variants]
         with timed("fitting"):
-            probes = adam.fit_together(train, fits, classes, effort, seed)
+            fitted = adam.fit_together(train, fits, classes, effort, seed)
+        for v, probe in zip(variants, fitted, strict=True):
+            probes[v] = probe
+        columns = sum(train.blocks[number].dim for own in fits for number in own.blocks)
         steps = schedule(len(train.labels), effort.epochs, effort.fewest_steps, seed)
         operations["fitting"] += 4 * classes * columns * sum(stop - start for start, stop, _ in steps)
+
+    fit(range(len(members)), SMALL_STRENGTHS[0], adam.START)
+    fit(range(len(members)), STRENGTH, adam.FULL)
+    if rough := [v for v, own in enumerate(members) if needs_finishing(probes[v], dev.only(own))]:
+        fit(rough, STRENGTH, adam.FINISH)
     return probes
 
 

@@ -46,6 +46,14 @@ def test_both_kernels_follow_lloyds_algorithm(blobs, as_matrix, monkeypatch):
     torch.testing.assert_close(found.distance[0], distance**2, atol=1e-2, rtol=1e-3)
 
 
+def test_kept_draws_give_the_clusters_of_fresh_ones(blobs, monkeypatch):
+    gram = GramKernel(gram_matrix(torch.tensor(blobs[0][:200])))
+    kept = [kmeans(gram, 8, seeds).cluster for seeds in ([1, 2], [1, 2], [3, 2])]
+    monkeypatch.setattr("probing.methods.clustering.kmeans._MOST_DRAWS_KEPT", 0)
+    fresh = [kmeans(gram, 8, seeds).cluster for seeds in ([1, 2], [1, 2], [3, 2])]
+    assert all(map(torch.equal, kept, fresh)) and not torch.equal(kept[0], kept[2])
+
+
 def test_inertia_matches_scikit_learn(blobs):
     x = blobs[0][:2500]
     ours = kmeans(GramKernel(gram_matrix(torch.tensor(x))), 25, range(5)).distance.sum(1).mean()

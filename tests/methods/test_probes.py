@@ -73,6 +73,20 @@ def test_the_search_goes_on_until_the_best_strength_is_inside(best, blobs, label
     assert probe.strength == best and min(tried) < best < max(tried)
 
 
+@pytest.mark.parametrize(("wrong", "efforts"), [(0, [FULL]), (60, [FULL, FINISH])])
+def test_a_probe_with_many_errors_is_fitted_for_longer(wrong, efforts, labelled):
+    y = np.arange(300) % 3
+    x = np.eye(3, dtype=np.float32)[y]
+    train, dev = labelled(x, y), labelled(x, np.r_[(y[:wrong] + 1) % 3, y[wrong:]])
+    (probe,) = fit_linear(
+        train, dev, [[0]], 3, seed=0, cost=lambda own, _: abs(math.log(own.strength / 0.01))
+    )
+    (expected,) = fit_together(train, [Fit([0], 0.001)], 3, START, seed=0)
+    for effort in efforts:
+        (expected,) = fit_together(train, [Fit([0], 0.01, expected)], 3, effort, seed=0)
+    assert torch.equal(probe.weights[0], expected.weights[0])
+
+
 def test_a_variant_does_not_depend_on_its_company(blobs, labelled):
     train = labelled(blobs[0][:400], blobs[1][:400], [10, 20, 30])
     fits = [Fit([0], 0.001), Fit([2, 1], 0.01), Fit([0, 1, 2], 0.01)]

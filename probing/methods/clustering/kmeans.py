@@ -7,7 +7,8 @@ the points that moved, and the centroids are never formed.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,8 @@ from probing.methods.clustering.kernels import Kernel, Sums
 MAX_STEPS = 300
 # A seed has converged when no more than this share of the points moves in a step.
 SETTLED = 0.0005
+# All variants of a sweep draw the same random numbers, which are kept up to this many points times clusters.
+_MOST_DRAWS_KEPT = 300_000
 
 
 class Clustering(NamedTuple):
@@ -94,17 +97,14 @@ def _seed_clusters(kernel: Kernel, k: int, seeds: Sequence[int]) -> Tensor:
     """(seeds, n): the nearest of k centres, each the best of a few points drawn by squared distance."""
     norms = kernel.norms
     runs, n, device = len(seeds), len(norms), norms.device
-    generators = [np.random.default_rng(seed) for seed in seeds]
     every = torch.arange(runs, device=device)
     cluster = torch.zeros(runs, n, dtype=torch.long, device=device)
     closest = torch.full((runs, n), math.inf, device=device)
-    for centre in range(k):
-        trials = 2 + int(math.log(k)) if centre else 1
-        # A race of exponentials draws in proportion to the weights. Unlike a search in their running sum,
-        # it almost never changes its pick when rounding changes.
-        noise = np.stack([rng.standard_exponential((trials, n), dtype=np.float32) for rng in generators])
+    draws = (_kept_draws if n * k <= _MOST_DRAWS_KEPT else _draws)(n, k, tuple(seeds))
+    for centre, noise in enumerate(draws):
+        trials = noise.shape[1]
         weights = closest[:, None] if centre else 1.0
-        drawn = (weights / torch.from_numpy(noise + 1e-20).to(device)).argmax(2).flatten()
+        drawn = (weights / noise.to(device)).argmax(2).flatten()
         single = Sums(drawn, norms.new_ones(len(drawn)), torch.arange(len(drawn), device=device), len(drawn))
         distance = (norms[drawn, None] + norms).sub_(kernel.products(single), alpha=2).view(runs, trials, n)
         distance = distance.masked_fill_(distance < 1e-5 * norms, 0).minimum(closest[:, None])
@@ -112,3 +112,21 @@ def _seed_clusters(kernel: Kernel, k: int, seeds: Sequence[int]) -> Tensor:
         cluster.masked_fill_(best < closest, centre)
         closest = best
     return cluster
+
+
+def _draws(n: int, k: int, seeds: Sequence[int]) -> Iterator[Tensor]:
+    """For each centre, exponentials (seeds, trials, n).
+
+    A race of exponentials draws in proportion to the weights. Unlike a search in their running sum, it almost
+    never changes its pick when rounding changes.
+    """
+    generators = [np.random.default_rng(seed) for seed in seeds]
+    for centre in range(k):
+        shape = (2 + int(math.log(k)) if centre else 1, n)
+        noise = np.stack([rng.standard_exponential(shape, dtype=np.float32) for rng in generators])
+        yield torch.from_numpy(noise + 1e-20)
+
+
+@lru_cache(maxsize=1)
+def _kept_draws(n: int, k: int, seeds: Sequence[int]) -> list[Tensor]:
+    return list(_draws(n, k, seeds))

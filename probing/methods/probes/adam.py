@@ -31,8 +31,8 @@ class Effort(NamedTuple):
 
 # Short fits: from nothing, and from the probe of a neighbouring C.
 START, TRIAL = Effort(4, 50, 4.0), Effort(2, 40, 2.4)
-# These go on to within about 0.1 point of the optimum: at the same small C, and at a C of 0.01.
-FINISH, FULL = Effort(8, 100, 2.0), Effort(11, 140, 1.6)
+# Long fits: from a probe of the same C, and from that of a smaller one.
+FINISH, FULL = Effort(8, 100, 0.8), Effort(11, 140, 1.6)
 
 
 class Fit(NamedTuple):

@@ -27,11 +27,18 @@ _UNFINISHED = 0.002
 # vectors. Narrow ones with few values in all need none.
 _MARGIN, _WIDE_MARGIN = 0.003, 0.005
 _NARROW, _FEW_VALUES = 1024, 10**7
+# Above this error rate, so many examples lie near a boundary that a full fit can end 0.2 points off.
+_MANY_ERRORS = 0.08
 
 
 def error_rate(probe: Probe, dev: Labelled) -> float:
     """The share of `dev` that it gets wrong."""
     return int((probe.predict(dev) != dev.labels).sum()) / len(dev.labels)
+
+
+def needs_finishing(probe: Probe, dev: Labelled) -> bool:
+    """Whether a full fit at the usual C must go on for longer."""
+    return probe.strength == USUAL_STRENGTH and error_rate(probe, dev) > _MANY_ERRORS
 
 
 def fit_linear(
@@ -70,6 +77,9 @@ def fit_linear(
         close = {v: trial for v, trial in trials.items() if cost_of(v, trial) < lowest[v] + _UNFINISHED}
         better = keep_better(fit(close, strength, FINISH))
         trials = fit(better, smaller, TRIAL) if smaller else {}
+    rough = {v: probe for v, probe in best.items() if needs_finishing(probe, dev.only(members[v]))}
+    for v, probe in fit(rough, USUAL_STRENGTH, FINISH).items():
+        best[v], lowest[v] = probe, cost_of(v, probe)
     rising = {v: probe for v, probe in best.items() if probe.strength == USUAL_STRENGTH}
     for v, trial in fit(rising, LARGE_STRENGTHS[0], TRIAL).items():
         if lowest[v] - cost_of(v, trial) >= _margin(own := train.only(members[v])):
