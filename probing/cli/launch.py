@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import errno
+import gc
 import io
 import logging
 import os
@@ -39,6 +40,8 @@ def launch(
     _set_up_output(args.debug)
     # Huge pages spare torch most page faults in its large temporaries. It reads this at its first tensor.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    # A corpus is millions of small tuples, which the default threshold has the collector visit over and over.
+    gc.set_threshold(100_000)
     try:
         status = run(args) or 0
         sys.stdout.flush()

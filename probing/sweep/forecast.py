@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 
 import numpy as np
 import torch
@@ -23,6 +24,7 @@ from probing.vectors.blocks import Group
 
 # Loading the libraries and a model, and drawing the report.
 _FIXED_SECONDS = 20
+_TIMED_SECONDS = 0.5
 
 
 @dataclass
@@ -119,11 +121,13 @@ def _encoding(encoder: PhraseEncoder, sentences: Sentences) -> float:
     return float(3 * lengths.sum() * getattr(encoder.storage(), "parameters", 0))
 
 
+@cache
 def _speed(device: torch.device) -> float:
-    """Operations a second in a large product: the best of a few."""
+    """Operations a second in a large product, at best. The first ones of a process can take twice as long."""
     size = 1024 if device.type == "cpu" else 4096
-    matrix, times = torch.ones(size, size, device=device), []
-    for _ in range(4):
+    matrix = torch.ones(size, size, device=device)
+    times: list[float] = []
+    while len(times) < 4 or sum(times) < _TIMED_SECONDS:
         start = time.perf_counter()
         float(linear(matrix, matrix)[0, 0])
         times.append(time.perf_counter() - start)
