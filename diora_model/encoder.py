@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import asdict
 
 import torch
@@ -144,7 +144,8 @@ class DioraEncoder(PhraseEncoder):
         decoding = Decoding(decoder or self.decoding.decoder, punctuation or self.decoding.punctuation)
         check_sentences(sentences)
         needed = [words for words in sentences if len(words) > 1]
-        if decoding == self.decoding and (kept := self._kept(needed)):
+        keys = self._keys(sentences, lambda n: len(sentences[n]) > 1)
+        if decoding == self.decoding and (kept := self._kept(keys)):
             trees = (list(reading.tree) for reading in kept)
         else:
             with arithmetic(self._runtime.precision):
@@ -177,18 +178,23 @@ class DioraEncoder(PhraseEncoder):
         if self._readings is None:
             return self._fill(needed, wanted, None), wanted
         # All are kept or all computed, since a batch of other sentences would round differently.
-        kept = self._kept(needed)
+        kept = self._kept(keys := self._keys(sentences, lambda n: len(spans[n]) > 0))
         if kept and all(set(own) <= old.rows.keys() for own, old in zip(wanted, kept, strict=True)):
             return kept, wanted
         more = [[*own, *old.rows] for own, old in zip(wanted, kept, strict=True)] if kept else wanted
         found = self._fill(needed, more, self.decoding)
-        for words, reading in zip(needed, found, strict=True):
-            self._readings.keep((self._chart_key, *words), reading)
+        for key, reading in zip(keys, found, strict=True):
+            self._readings.keep(key, reading)
         return found, wanted
 
-    def _kept(self, sentences: Sentences) -> list[Reading]:
+    def _keys(self, sentences: Sentences, is_needed: Callable[[int], bool]) -> list[Hashable]:
+        """A reading is kept by its place in a text, since a sentence may recur with other spans."""
+        text = digest([list(words) for words in sentences])
+        return [(self._chart_key, text, number) for number in range(len(sentences)) if is_needed(number)]
+
+    def _kept(self, keys: Sequence[Hashable]) -> list[Reading]:
         """Every sentence's stored reading; none if one is missing."""
-        kept = [self._readings and self._readings.get((self._chart_key, *words)) for words in sentences]
+        kept = [self._readings and self._readings.get(key) for key in keys]
         return [own for own in kept if own] if all(kept) else []
 
     def _fill(self, sentences: Sentences, spans: Spans, decoding: Decoding | None) -> list[Reading]:

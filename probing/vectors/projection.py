@@ -22,6 +22,8 @@ _POWER_STEPS = 5
 class _Fitted(PhraseEncoder):
     """A function of `inner`'s vectors that is fitted on `train`, thinned evenly to `FITTED_SPANS`."""
 
+    cheap = True
+
     def __init__(self, inner: PhraseEncoder, train: SpanSet, source: VectorSource) -> None:
         self._inner, self._train, self._source = inner, train, source
         self.about = inner.about
@@ -64,8 +66,6 @@ class Projected(_Fitted):
 
 class Scaled(_Fitted):
     """`inner`'s vectors, standardised in each dimension and then scaled to length one."""
-
-    cheap = True
 
     def __init__(self, inner: PhraseEncoder, train: SpanSet, source: VectorSource) -> None:
         super().__init__(inner, train, source)

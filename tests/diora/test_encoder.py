@@ -158,6 +158,14 @@ def test_one_chart_serves_cells_code_scores_and_trees(trained, tmp_path, monkeyp
     assert not torch.allclose(untrained.encode(SENTENCES[:1], SPANS[:1]), expected[0], atol=0.1)
 
 
+def test_a_sentence_that_recurs_with_other_spans_costs_no_further_chart(trained, tmp_path, monkeypatch):
+    encoder, words = DioraEncoder(trained, readings=Readings(tmp_path)), list("abcde")
+    calls = [([words], [[(0, 2), (2, 4)]]), ([words, words], [[(1, 3), (3, 5)], [(0, 3), (1, 4)]])]
+    expected = [encoder.encode(*call) for call in calls]
+    monkeypatch.setattr(Diora, "forward", None)
+    torch.testing.assert_close([encoder.encode(*call) for call in calls], expected, atol=0, rtol=0)
+
+
 def test_parse_gives_the_trees_and_their_vectors(trained):
     encoder = DioraEncoder(trained, kind="diora-cb-scores")
     trees, vectors = encoder.parse(SENTENCES, "none")
