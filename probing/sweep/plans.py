@@ -98,7 +98,7 @@ def _both_answers(records: Sequence[Record]) -> list[Variant]:
 
 
 def _controls(sweep: Sweep, best: Sequence[Variant]) -> list[Variant]:
-    """Beside the default DIORA, the larger shipped ones get none: untrained, each would cost as much again."""
+    """Beside the default DIORA, the larger shipped ones get none: each would double its model's cost."""
     skipped = CHECKPOINTS if any(variant.model == SHIPPED for variant in best) else ()
     return sweep.registry.controls([variant for variant in best if variant.model not in skipped])
 
