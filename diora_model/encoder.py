@@ -143,9 +143,10 @@ class DioraEncoder(PhraseEncoder):
         """Each sentence's n-1 binary brackets, sorted. Options left out are those of `decoding`."""
         decoding = Decoding(decoder or self.decoding.decoder, punctuation or self.decoding.punctuation)
         check_sentences(sentences)
-        needed = [words for words in sentences if len(words) > 1]
-        keys = self._keys(sentences, lambda n: len(sentences[n]) > 1)
-        if decoding == self.decoding and (kept := self._kept(keys)):
+        places = [number for number, words in enumerate(sentences) if len(words) > 1]
+        needed = [sentences[number] for number in places]
+        may_be_kept = self._readings is not None and decoding == self.decoding
+        if may_be_kept and (kept := self._kept(self._keys(sentences, places))):
             trees = (list(reading.tree) for reading in kept)
         else:
             with arithmetic(self._runtime.precision):
@@ -172,13 +173,14 @@ class DioraEncoder(PhraseEncoder):
     def _read(self, sentences: Sentences, spans: Spans) -> tuple[list[Reading], Spans]:
         """The reading and the spans of each sentence that has spans."""
         check_spans(sentences, spans)
-        needed = [words for words, own in zip(sentences, spans, strict=True) if len(own)]
-        wanted = [[(int(start), int(end)) for start, end in own] for own in spans if len(own)]
+        places = [number for number, own in enumerate(spans) if len(own)]
+        needed = [sentences[number] for number in places]
+        wanted = [[(int(start), int(end)) for start, end in spans[number]] for number in places]
         check_sentences(needed)
         if self._readings is None:
             return self._fill(needed, wanted, None), wanted
         # All are kept or all computed, since a batch of other sentences would round differently.
-        kept = self._kept(keys := self._keys(sentences, lambda n: len(spans[n]) > 0))
+        kept = self._kept(keys := self._keys(sentences, places))
         if kept and all(set(own) <= old.rows.keys() for own, old in zip(wanted, kept, strict=True)):
             return kept, wanted
         more = [[*own, *old.rows] for own, old in zip(wanted, kept, strict=True)] if kept else wanted
@@ -187,10 +189,10 @@ class DioraEncoder(PhraseEncoder):
             self._readings.keep(key, reading)
         return found, wanted
 
-    def _keys(self, sentences: Sentences, is_needed: Callable[[int], bool]) -> list[Hashable]:
+    def _keys(self, sentences: Sentences, places: Sequence[int]) -> list[Hashable]:
         """A reading is kept by its place in a text, since a sentence may recur with other spans."""
         text = digest([list(words) for words in sentences])
-        return [(self._chart_key, text, number) for number in range(len(sentences)) if is_needed(number)]
+        return [(self._chart_key, text, number) for number in places]
 
     def _kept(self, keys: Sequence[Hashable]) -> list[Reading]:
         """Every sentence's stored reading; none if one is missing."""
