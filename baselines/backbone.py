@@ -100,6 +100,9 @@ class Backbone(ABC):
         if missing := self._missing(kept):
             self.states(sentences, missing[0])
 
+    def unload(self) -> None:  # noqa: B027 (a small model has nothing to do)
+        """Free the memory of the weights. They load again when they are needed."""
+
     def states(self, sentences: Sentences, layer: int) -> States:
         """States that hold `layer`, in float32 on `self.device`, computed only if they are not kept."""
         text = _text_key(sentences)

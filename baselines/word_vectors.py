@@ -12,6 +12,7 @@ from functools import cached_property
 from itertools import accumulate, islice
 from pathlib import Path
 from typing import TextIO
+from weakref import WeakValueDictionary
 
 import numpy as np
 import torch
@@ -105,6 +106,9 @@ def _located(name: str) -> str:
 class _InputEmbeddings(WordVectors):
     """The mean of a word's pieces' rows in the embedding table."""
 
+    # All DIORAs of a run share one table, for as long as any of them is in use.
+    _tables: WeakValueDictionary[str, Tensor] = WeakValueDictionary()
+
     def __init__(self, name: str, runtime: Runtime) -> None:
         super().__init__(runtime)
         self._model = Pretrained(name, runtime)
@@ -121,7 +125,9 @@ class _InputEmbeddings(WordVectors):
 
     @cached_property
     def _table(self) -> Tensor:
-        table = self._model.load_model().get_input_embeddings().weight  # type: ignore[operator]
+        if (table := self._tables.get(self.fingerprint)) is None:
+            table = self._model.load_model().get_input_embeddings().weight  # type: ignore[operator]
+            self._tables[self.fingerprint] = table
         if table.shape[1] != self.dim:
             raise UserError(f"{self.description} are {table.shape[1]} wide, but its config says {self.dim}")
         return table

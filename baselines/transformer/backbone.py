@@ -88,6 +88,9 @@ class TransformerBackbone(Backbone):
                     bar.update(sum(len(item.ids) for item in part))
         return States(kept, self._index(words).view(-1, 2), self._index(ends).view(-1, 2))
 
+    def unload(self) -> None:
+        vars(self).pop("_model", None)
+
     def _inputs(self, ids: list[int], row: int) -> Iterator[_Input]:
         """A sentence's windows. The first supplies the tokens before the sentence, the last those after."""
         if not ids:

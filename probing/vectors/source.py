@@ -11,6 +11,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from baselines.backbone import Backbone
 from baselines.encoder import PhraseEncoder
 from baselines.runtime.devices import resolve_device
 from baselines.runtime.files import cache_lock, cache_root, digest
@@ -53,13 +54,15 @@ class VectorSource:
         return combined(self._spans(encoder, chunk), chunk)
 
     def fill(self, encoders: Iterable[PhraseEncoder], span_sets: Sequence[SpanSet]) -> None:
-        """Keep the encoders' hidden states for these texts, so that no model runs while vectors are held."""
+        """Keep the encoders' hidden states for these texts, so that no model is held beside the vectors."""
         storages = {id(storage): storage for encoder in encoders if (storage := encoder.storage())}
         for storage in storages.values():
             chunks = [c for spans in span_sets for c in spans.chunks if storage.disk_needed(c.sentences)]
             for chunk in progress(chunks, label="hidden states", unit="chunk"):
                 self._added.append(partial(storage.forget, chunk.sentences))
                 storage.fill(chunk.sentences)
+            if chunks and isinstance(storage, Backbone):
+                storage.unload()
 
     def forget(self) -> None:
         """Take the hidden states and vectors that it has added out of the cache."""

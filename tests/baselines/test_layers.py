@@ -1,5 +1,7 @@
 """Only the layers that are needed are computed and kept."""
 
+import weakref
+
 import h5py
 import pytest
 import torch
@@ -64,6 +66,15 @@ def test_a_later_request_adds_its_layers(backbone, passes, store):
         expected = everything.layers[layer]
         assert torch.equal(found, expected.half().float() if store else expected)
     assert passes[1:] == [[0, 3], [5]]
+
+
+@pytest.mark.parametrize("seed", [None, 1])
+def test_a_model_that_was_unloaded_gives_the_same_states(tiny_bert, seed):
+    model = TransformerBackbone(Pretrained(tiny_bert, Runtime()), seed)
+    before, weights = model.compute(SENTENCES), weakref.ref(model._model.model)
+    model.unload()
+    assert weights() is None
+    torch.testing.assert_close(model.compute(SENTENCES).layers, before.layers, rtol=0, atol=0)
 
 
 def test_the_cache_holds_the_expected_layers_until_it_is_told_to_forget(backbone, passes, tmp_path):

@@ -68,3 +68,10 @@ def test_a_transformers_word_is_the_mean_of_its_pieces():
     assert len(pieces[1]) > 1
     torch.testing.assert_close(vectors.centre(["cat"]), table.mean(0))
     assert (vectors.dim, vectors([]).shape) == (768, (0, 768))
+
+
+def test_readers_of_one_model_load_its_table_once(tiny_bert, monkeypatch):
+    loads, load_model = [], Pretrained.load_model
+    monkeypatch.setattr(Pretrained, "load_model", lambda model: loads.append(1) or load_model(model))
+    first, second = (load_word_vectors(tiny_bert, Runtime()) for _ in range(2))
+    assert torch.equal(first(["cat"]), second(["cat"])) and len(loads) <= 1

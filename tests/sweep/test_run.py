@@ -1,6 +1,7 @@
 import re
 from collections import Counter
 from functools import partialmethod
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
@@ -8,13 +9,16 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import Normalizer, StandardScaler
 
 from baselines import variants
+from baselines.catalogue import Variant
 from baselines.pooling import POOLS
 from baselines.runtime.progress import _Logged
 from baselines.runtime.settings import Runtime
 from probing import evaluate
 from probing.encoders.plugins import Plugin
+from probing.encoders.registry import Registry
 from probing.methods.probes.batches import schedule
 from probing.records.store import Store
+from probing.sweep.plans import _controls
 from probing.sweep.shards import Shard
 from probing.tasks.phrases import label
 from probing.vectors.projection import Scaled
@@ -181,6 +185,16 @@ def test_the_whole_comparison(command, flags, diora_pair, table, tmp_path, monke
         and trees["bert"] == trees["upper-bound"] == trees["diora"] != trees["diora-cb"]
     )
     assert "0 rows computed" in command(*line)[2]
+
+
+@pytest.mark.parametrize(
+    ("models", "untrained"),
+    [(["shipped", "appendix", "distilled", "mine"], ["shipped", "mine"]), (["appendix"], ["appendix"])],
+)
+def test_which_checkpoints_get_an_untrained_control(models, untrained):
+    sweep = SimpleNamespace(registry=Registry(Runtime()))
+    controls = _controls(sweep, [Variant("diora", model=model) for model in models])
+    assert [variant.model for variant in controls if variant.encoder == "diora-random"] == untrained
 
 
 def test_an_encoder_from_python_and_from_the_command_line(run, table):
