@@ -6,6 +6,7 @@ import pytest
 import torch
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score
+from sklearn.preprocessing import StandardScaler
 
 from probing import evaluate
 from probing.corpora import Dataset, Sentence
@@ -61,7 +62,25 @@ def test_labels_along_a_faint_direction_get_a_weak_converged_fit(labelled):
     assert (probe.predict(dev).numpy() == exact.predict(x[2000:])).mean() > 0.995
 
 
-@pytest.mark.parametrize("best", [*SMALL_STRENGTHS[:4], 0.01, 1.0])
+def test_collinear_vectors_get_the_best_of_scikit_learns_strengths(labelled):
+    """Like a codebook's vectors: the labels lie along axes so faint that C = 0.1 and 1 gain nothing."""
+    rng = np.random.default_rng(0)
+    strong, faint = rng.normal(size=(4000, 2)), rng.normal(size=(4000, 20))
+    x = StandardScaler().fit_transform(strong @ rng.normal(size=(2, 20)) + 0.0003 * faint).astype(np.float32)
+    y = (strong[:, 0] + faint[:, 0] - faint[:, 1] > 0).astype(np.int64)
+    dev = labelled(x[3000:], y[3000:])
+    (probe,) = fit_linear(labelled(x[:3000], y[:3000]), dev, [[0]], 2, seed=0)
+    exact = [
+        LogisticRegression(C=10.0**power, solver="newton-cholesky", tol=1e-10)
+        .fit(x[:3000].astype(float), y[:3000])
+        .score(x[3000:], y[3000:])
+        for power in range(-2, 8)
+    ]
+    assert max(exact[:3]) < 0.75 < 0.97 < max(exact)
+    assert (probe.predict(dev) == dev.labels).float().mean() > max(exact) - 0.01
+
+
+@pytest.mark.parametrize("best", [*SMALL_STRENGTHS[:4], 0.01, 1.0, 100.0, 1e4])
 def test_the_search_goes_on_until_the_best_strength_is_inside(best, blobs, labelled):
     train, tried = labelled(blobs[0][:300], blobs[1][:300]), set()
 

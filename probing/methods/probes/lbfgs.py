@@ -14,10 +14,24 @@ from torch import Tensor
 from baselines.runtime.matmul import linear
 from probing.methods.probes.probe import Labelled, Probe, log_prior, summed_products
 
-_WIDEST_ROTATED = 1024
+_WIDEST_ROTATED = 2560
+# Collinearity is judged on this many columns and four times as many rows. The median variance along the
+# principal axes is 0.3 or more for BERT, over 0.1 for DIORA, and under 0.03 after DIORA's codebook.
+_SAMPLED_COLUMNS, _LOW_VARIANCE = 512, 0.05
 _ROUND_STEPS, _TRIAL_ROUNDS, _MOST_ROUNDS = 20, 2, 15
 # The fit has converged when a round of steps gains less than this share of the objective.
 _TOLERANCE = 1e-3
+
+
+def is_collinear(train: Labelled) -> bool:
+    """Whether the vectors are one block that can be rotated, with little variance along half of its axes."""
+    block, *others = train.blocks
+    if others or block.dim > _WIDEST_ROTATED:
+        return False
+    rows = min(len(train.labels), 4 * _SAMPLED_COLUMNS)
+    columns = torch.linspace(0, block.dim - 1, min(block.dim, max(1, rows // 4))).long()
+    sample = block.read(0, rows).cpu()[:, columns].T.contiguous()
+    return float(torch.linalg.eigvalsh(linear(sample, sample) / rows).median()) < _LOW_VARIANCE
 
 
 def fit_path(

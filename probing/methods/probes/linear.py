@@ -4,7 +4,8 @@ The objective is scikit-learn's: the mean cross-entropy plus |W|^2 / (2 C n), wi
 
 Adam fits the usual C for all variants at once. The search goes down from there, or else up, until dev stops
 gaining. A short trial shows whether the next value is worth a full fit. Adam stops short of the optimum at
-large C, so L-BFGS makes the full fits there.
+large C, so L-BFGS makes the full fits there. Adam's trial cannot see what collinear vectors gain from a large
+C, so they always go to L-BFGS.
 """
 
 from __future__ import annotations
@@ -12,15 +13,17 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from itertools import zip_longest
+from itertools import chain, takewhile, zip_longest
 
 from probing.methods.probes.adam import FINISH, FULL, START, TRIAL, Effort, Fit, fit_together
-from probing.methods.probes.lbfgs import fit_path
+from probing.methods.probes.lbfgs import fit_path, is_collinear
 from probing.methods.probes.probe import Labelled, Probe
 
 USUAL_STRENGTH = 0.01
 SMALL_STRENGTHS = (1e-3, 1e-4, 1e-5, 1e-6, 1e-7)
 LARGE_STRENGTHS = (0.1, 1.0, 10.0, 100.0)
+# Each of these is tried only if the one before it is the best.
+_LARGER_STRENGTHS = (1e3, 1e4, 1e5, 1e6, 1e7)
 # A trial of a small C is finished if its cost is within this of the lowest: a fifth of a point.
 _UNFINISHED = 0.002
 # L-BFGS is slow, so a trial must lower the cost by a margin: a third of a point, or half a point on wide
@@ -71,6 +74,12 @@ def fit_linear(
         best.update(kept := {v: probes[v] for v in better})
         return kept
 
+    def climb(v: int, start: Probe, is_promising: Callable[[Probe], bool]) -> None:
+        further = takewhile(lambda strength: best[v].strength == strength / 10, _LARGER_STRENGTHS)
+        strengths = chain(LARGE_STRENGTHS, further)
+        for probe in fit_path(train.only(members[v]), classes, strengths, start, is_promising):
+            keep_better({v: probe})
+
     trials = fit(dict.fromkeys(lowest), SMALL_STRENGTHS[0], START)
     keep_better(fit(trials, USUAL_STRENGTH, FULL))
     for strength, smaller in zip_longest(SMALL_STRENGTHS, SMALL_STRENGTHS[1:]):
@@ -80,11 +89,15 @@ def fit_linear(
     rough = {v: probe for v, probe in best.items() if needs_finishing(probe, dev.only(members[v]))}
     for v, probe in fit(rough, USUAL_STRENGTH, FINISH).items():
         best[v], lowest[v] = probe, cost_of(v, probe)
-    rising = {v: probe for v, probe in best.items() if probe.strength == USUAL_STRENGTH}
+    collinear = [v for v in lowest if is_collinear(train.only(members[v]))]
+    for v in collinear:
+        climb(v, best[v], lambda probe: True)
+    rising = {
+        v: probe for v, probe in best.items() if probe.strength == USUAL_STRENGTH and v not in collinear
+    }
     for v, trial in fit(rising, LARGE_STRENGTHS[0], TRIAL).items():
-        if lowest[v] - cost_of(v, trial) >= _margin(own := train.only(members[v])):
-            for probe in fit_path(own, classes, LARGE_STRENGTHS, trial, partial(is_no_worse, v)):
-                keep_better({v: probe})
+        if lowest[v] - cost_of(v, trial) >= _margin(train.only(members[v])):
+            climb(v, trial, partial(is_no_worse, v))
     return [best[v] for v in lowest]
 
 
