@@ -70,7 +70,7 @@ def is_control(encoder: str) -> bool:
 
 
 def in_paper_grid(row: Row) -> bool:
-    """Whether a row's variant is one that its family sweeps by default, and its vectors are not rescaled."""
+    """Whether a row's variant is one that its family sweeps by default."""
     grid = FAMILIES[row.encoder].grid(0) if row.encoder in FAMILIES else Grid()
     extra = {
         (axis, value)
@@ -78,7 +78,7 @@ def in_paper_grid(row: Row) -> bool:
         for value in values
         if value not in grid.swept[axis]
     }
-    return row.scaling == "none" and not any(getattr(row, axis) == value for axis, value in extra)
+    return not any(getattr(row, axis) == value for axis, value in extra)
 
 
 def controls() -> list[str]:

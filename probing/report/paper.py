@@ -70,7 +70,7 @@ def lines(data: Dataset, number: int) -> list[Line]:
         if one := comparison(data, number, trees, projection=projection, scaling=scaling):
             plain = projection == scaling == "none"
             for line in (*(one.lines if plain else one.rivals), *one.changes):
-                beyond = line["grid"] != one.grid
+                beyond = line["grid"] != one.grid or not (plain or in_paper_grid(line["row"]))
                 part = line["kind"] if plain and not beyond else "further"
                 key = line["name"], projection, scaling, beyond
                 found.setdefault(key, Line(line, part=part, beyond=beyond))[trees] = Line(line, beyond=beyond)

@@ -17,8 +17,12 @@ _BOUNDS = {"upper-bound": "Upper bound", "majority": "Majority"}
 
 
 def number(value: float | None, digits: int = 1) -> str:
-    """A score, or nothing."""
-    return "" if value is None else f"{value:.{digits}f}"
+    """A score, or nothing.
+
+    >>> number(61.84), number(-0.01), number(None)
+    ('61.8', '0.0', '')
+    """
+    return "" if value is None else f"{round(value, digits) + 0.0:.{digits}f}"
 
 
 def interval(line: Mapping[str, Any], low: str = "ci_low", high: str = "ci_high") -> str:

@@ -50,9 +50,20 @@ def test_the_summary_has_the_papers_answer_first_and_then_that_of_all_variants(b
 def test_only_the_papers_grid_stands_beside_the_papers_figures(both):
     table = lines(named(both)["table-1"])
     quoted = {name: row[2] for name, row in table.items() if name.startswith("BERT")}
-    assert quoted == {"BERT-base": "41.8 / 42.2", "BERT-base, all variants": "", "BERT-base, unit length": ""}
+    assert quoted == {
+        "BERT-base": "41.8 / 42.2",
+        "BERT-base, all variants": "",
+        "BERT-base, all variants, unit length": "",
+    }
     assert "cluster-unit-summary" in named(both)
     assert lines(named(bert("first", 70))["table-1"])["BERT-base"][2] == "41.8 / 42.2"
+
+
+def test_unit_length_is_reported_for_both_answers(both):
+    tables = named([*both, *bert("max", 45, scaling="unit")])
+    assert lines(tables["cluster-unit-summary"])["BERT-base"][-1] == "word pooling, max, layer 6"
+    assert lines(tables["cluster-unit-all-summary"])["BERT-base"][-1] == "word pooling, first, layer 6"
+    assert {"BERT-base, unit length", "BERT-base, all variants, unit length"} < set(lines(tables["table-1"]))
 
 
 def test_extra_variants_that_lose_on_dev_change_nothing_but_the_count():
