@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import ctypes
 import logging
+import platform
 import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
@@ -66,6 +68,12 @@ def free_memory(device: torch.device) -> int:
         idle = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
         return torch.cuda.mem_get_info(device)[0] + idle
     return int(psutil.virtual_memory().available)
+
+
+def return_freed_memory() -> None:
+    """Give it back to the system. glibc would keep a GB or more of it beside the next batch's vectors."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def is_out_of_memory(error: BaseException) -> bool:

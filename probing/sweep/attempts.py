@@ -5,7 +5,7 @@ from __future__ import annotations
 import errno
 import logging
 
-from baselines.runtime.devices import is_out_of_memory
+from baselines.runtime.devices import is_out_of_memory, return_freed_memory
 from probing.methods.experiment import Context
 from probing.sweep.ledger import Ledger
 from probing.sweep.schedule import Batch
@@ -41,6 +41,7 @@ def _evaluate(batch: Batch, context: Context, ledger: Ledger, memory: int) -> Ex
         try:
             if encoders := [job.encoder for job in jobs if job.encoder]:
                 context.source.fill(batch.encoders, batch.span_sets)
+                return_freed_memory()
                 outcomes = list(experiment.evaluate(Group.of(encoders), held))
             else:
                 outcomes = [experiment.bound(job.row.encoder) for job in jobs]

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from baselines.catalogue import MIX, Variant
 from baselines.pooling import ATTENTION
 from diora_model.shipped import CHECKPOINTS
-from probing.encoders.families import CODE_SCORES, FAMILIES, SHIPPED, in_paper_grid
+from probing.encoders.families import CODE_SCORES, FAMILIES, in_paper_grid
 from probing.methods.table import TREES
 from probing.records.schema import Record, Row
 from probing.sweep.request import best_variants, check_runnable
@@ -99,7 +99,7 @@ def _both_answers(records: Sequence[Record]) -> list[Variant]:
 
 def _controls(sweep: Sweep, best: Sequence[Variant]) -> list[Variant]:
     """Beside the default DIORA, the larger shipped ones get none: each would double its model's cost."""
-    skipped = CHECKPOINTS if any(variant.model == SHIPPED for variant in best) else ()
+    skipped = CHECKPOINTS if Variant("diora") in best else ()
     return sweep.registry.controls([variant for variant in best if variant.model not in skipped])
 
 

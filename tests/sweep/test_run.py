@@ -9,7 +9,6 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import Normalizer, StandardScaler
 
 from baselines import variants
-from baselines.catalogue import Variant
 from baselines.pooling import POOLS
 from baselines.runtime.progress import _Logged
 from baselines.runtime.settings import Runtime
@@ -188,12 +187,12 @@ def test_the_whole_comparison(command, flags, diora_pair, table, tmp_path, monke
 
 
 @pytest.mark.parametrize(
-    ("models", "untrained"),
-    [(["shipped", "appendix", "distilled", "mine"], ["shipped", "mine"]), (["appendix"], ["appendix"])],
+    ("checkpoints", "untrained"),
+    [(["small", "appendix", "distilled", "mine"], ["", "mine"]), (["appendix"], ["appendix"])],
 )
-def test_which_checkpoints_get_an_untrained_control(models, untrained):
-    sweep = SimpleNamespace(registry=Registry(Runtime()))
-    controls = _controls(sweep, [Variant("diora", model=model) for model in models])
+def test_which_checkpoints_get_an_untrained_control(checkpoints, untrained):
+    registry = Registry(Runtime(), models={"diora": checkpoints})
+    controls = _controls(SimpleNamespace(registry=registry), registry.select(["diora"]))
     assert [variant.model for variant in controls if variant.encoder == "diora-random"] == untrained
 
 
