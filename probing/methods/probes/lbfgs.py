@@ -14,7 +14,8 @@ from torch import Tensor
 from baselines.runtime.matmul import linear
 from probing.methods.probes.probe import Labelled, Probe, log_prior, summed_products
 
-_WIDEST_ROTATED = 2560
+# Finding the axes of a wider block takes longer than it saves, unless the block is collinear.
+_WIDEST_ROTATED, _WIDEST_COLLINEAR = 1024, 2560
 # Collinearity is judged on this many columns and four times as many rows. The median variance along the
 # principal axes is 0.3 or more for BERT, over 0.1 for DIORA, and under 0.03 after DIORA's codebook.
 _SAMPLED_COLUMNS, _LOW_VARIANCE = 512, 0.05
@@ -26,7 +27,7 @@ _TOLERANCE = 1e-3
 def is_collinear(train: Labelled) -> bool:
     """Whether the vectors are one block that can be rotated, with little variance along half of its axes."""
     block, *others = train.blocks
-    if others or block.dim > _WIDEST_ROTATED:
+    if others or block.dim > _WIDEST_COLLINEAR:
         return False
     rows = min(len(train.labels), 4 * _SAMPLED_COLUMNS)
     columns = torch.linspace(0, block.dim - 1, min(block.dim, max(1, rows // 4))).long()
@@ -111,7 +112,7 @@ class _Fit:
 def _principal_axes(data: Labelled) -> tuple[Tensor, Tensor | None]:
     """The variances along a block's axes, and the axes as columns; None for a block too wide to rotate."""
     (block,) = data.blocks
-    if block.dim > _WIDEST_ROTATED:
+    if block.dim > _WIDEST_ROTATED and not is_collinear(data):
         return torch.ones(block.dim, device=block.device), None
     where = "cpu" if block.device.type == "mps" else block.device  # MPS has no float64.
     products = torch.zeros(block.dim, block.dim, dtype=torch.float64, device=where)
