@@ -25,6 +25,8 @@ from probing.vectors.blocks import Group
 # Loading the libraries and a model, and drawing the report.
 _FIXED_SECONDS = 20
 _TIMED_SECONDS = 0.5
+# A long run keeps up this share of the best speed that a short test finds.
+_SUSTAINED = 0.65
 
 
 @dataclass
@@ -46,7 +48,7 @@ class Forecast:
     @property
     def seconds(self) -> float:
         """The time, if the machine stays as busy as it is."""
-        return _FIXED_SECONDS + (self.operations / self.speed if self.speed else 0)
+        return _FIXED_SECONDS + (self.operations / (_SUSTAINED * self.speed) if self.speed else 0)
 
     def __str__(self) -> str:
         tally = self.tally
