@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from baselines.errors import Inapplicable
+from baselines.errors import Inapplicable, UserError
 from diora_model import DioraEncoder, shipped
 from diora_model.checkpoint import read_checkpoint
 from diora_model.encoder import SHIPPED
@@ -86,3 +86,8 @@ def test_a_file_with_a_shipped_name_is_still_that_file(trained, tmp_path, monkey
     monkeypatch.chdir(tmp_path)
     (tmp_path / "small").write_bytes(trained.read_bytes())
     assert DioraEncoder("small").fingerprint == DioraEncoder(trained).fingerprint
+
+
+def test_a_mistyped_name_is_answered_with_the_shipped_ones():
+    with pytest.raises(UserError, match=r"distiled: no such file.*small, appendix, distilled"):
+        DioraEncoder("distiled")
