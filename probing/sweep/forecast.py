@@ -88,8 +88,7 @@ class Rehearsal(Sweep):
 
     def _add(self, batch: Batch) -> None:
         forecast, context = self._forecast, self.context
-        if forecast.speed is None:
-            forecast.speed = _speed(context.source.device)
+        forecast.speed = _speed(context.source.device)
         for key, (size, encoder, sentences) in cache_needs(
             context.source, batch.encoders, batch.span_sets
         ).items():

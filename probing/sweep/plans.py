@@ -10,6 +10,7 @@ from baselines.catalogue import MIX, Variant
 from baselines.pooling import ATTENTION
 from diora_model.shipped import CHECKPOINTS
 from probing.encoders.families import CODE_SCORES, FAMILIES, in_paper_grid
+from probing.encoders.registry import Registry
 from probing.methods.table import TREES
 from probing.records.schema import Record, Row
 from probing.sweep.request import best_variants, check_runnable
@@ -55,7 +56,7 @@ class Comparison:
         if self.extras:
             records += sweep.run(rows.probes(_learned(sweep, records)), "learned poolings")
         best = _both_answers(records)
-        best += _both_answers(sweep.run(rows.probes(_controls(sweep, best)), "controls"))
+        best += _both_answers(sweep.run(rows.probes(_controls(sweep.registry, best)), "controls"))
         depth = [
             *rows.probes(best, tasks=("label", "control"), probes=("linear", "mlp")),
             *rows.probes(best, tasks=("detect",)),
@@ -68,7 +69,7 @@ class Comparison:
         rows = self.rows
         dev = sweep.run(rows.clusterings(self._swept(sweep), "dev"), "clustering dev")
         best = _both_answers(dev)
-        controls = sweep.run(rows.clusterings(_controls(sweep, best), "dev"), "clustering controls")
+        controls = sweep.run(rows.clusterings(_controls(sweep.registry, best), "dev"), "clustering controls")
         width = next((r.dim for r in dev if r.row.encoder == CODE_SCORES and r.ok), COMMON_WIDTH)
         reduced = [
             variant for variant in best if variant.encoder in FAMILIES and FAMILIES[variant.encoder].projected
@@ -97,10 +98,10 @@ def _both_answers(records: Sequence[Record]) -> list[Variant]:
     return list(dict.fromkeys([*best_variants(in_paper), *best_variants(records)]))
 
 
-def _controls(sweep: Sweep, best: Sequence[Variant]) -> list[Variant]:
+def _controls(registry: Registry, best: Sequence[Variant]) -> list[Variant]:
     """Beside the default DIORA, the larger shipped ones get none: each would double its model's cost."""
     skipped = CHECKPOINTS if Variant("diora") in best else ()
-    return sweep.registry.controls([variant for variant in best if variant.model not in skipped])
+    return registry.controls([variant for variant in best if variant.model not in skipped])
 
 
 def _learned(sweep: Sweep, records: Sequence[Record]) -> list[Variant]:

@@ -1,7 +1,6 @@
 import re
 from collections import Counter
 from functools import partialmethod
-from types import SimpleNamespace
 
 import pandas as pd
 import pytest
@@ -192,7 +191,7 @@ def test_the_whole_comparison(command, flags, diora_pair, table, tmp_path, monke
 )
 def test_which_checkpoints_get_an_untrained_control(checkpoints, untrained):
     registry = Registry(Runtime(), models={"diora": checkpoints})
-    controls = _controls(SimpleNamespace(registry=registry), registry.select(["diora"]))
+    controls = _controls(registry, registry.select(["diora"]))
     assert [variant.model for variant in controls if variant.encoder == "diora-random"] == untrained
 
 
