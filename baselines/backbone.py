@@ -66,6 +66,7 @@ class Backbone(ABC):
         self._store = store
         self._expected: set[int] = set()
         self._latest: tuple[str, States] | None = None
+        self._rows: dict[str, int] = {}  # By text: counting them means tokenizing it.
 
     @abstractmethod
     def compute(self, sentences: Sentences, layers: Sequence[int] = ()) -> States:
@@ -91,8 +92,12 @@ class Backbone(ABC):
 
     def disk_needed(self, sentences: Sentences) -> int:
         """Bytes that asking for these sentences would add to the cache."""
-        missing = self._store and self._missing(tensor_names(self._path(_text_key(sentences))))
-        return 2 * self.rows(sentences) * len(missing) * self.width if missing else 0
+        text = _text_key(sentences)
+        if not (missing := self._store and self._missing(tensor_names(self._path(text)))):
+            return 0
+        if text not in self._rows:
+            self._rows[text] = self.rows(sentences)
+        return 2 * self._rows[text] * len(missing) * self.width
 
     def fill(self, sentences: Sentences) -> None:
         """Compute and keep the expected states of these sentences."""

@@ -84,10 +84,11 @@ def run_here(
     args: argparse.Namespace, prepare: Prepare, summarise: Summarise, shard: Shard | None = None
 ) -> int:
     """Say what a long run will take, do it unless it is a dry run, and give the exit status."""
+    from baselines.runtime.progress import progress
     from probing.sweep.forecast import Forecast, Rehearsal
 
     work, forecast, kept = prepare(args, shard, tally := Tally()), Forecast(), 0
-    for plan, sweep in work:
+    for plan, sweep in progress(work, label="estimating", unit="plan"):
         plan.run(Rehearsal(sweep, forecast, kept))
         kept = kept if sweep.transient else forecast.disk
     if args.dry_run:

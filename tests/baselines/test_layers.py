@@ -77,6 +77,15 @@ def test_a_model_that_was_unloaded_gives_the_same_states(tiny_bert, seed):
     torch.testing.assert_close(model.compute(SENTENCES).layers, before.layers, rtol=0, atol=0)
 
 
+def test_the_disk_needed_follows_the_text_and_the_layers(backbone):
+    model = backbone(True)
+    model.expect([2])
+    both, second = model.disk_needed(SENTENCES), model.disk_needed(SENTENCES[1:])
+    assert both == 2 * model.compute(SENTENCES).layers[2].numel() and second < both
+    model.expect([1])
+    assert model.disk_needed(SENTENCES) == 2 * both
+
+
 def test_the_cache_holds_the_expected_layers_until_it_is_told_to_forget(backbone, passes, tmp_path):
     first, later = backbone(True), backbone(True)
     first.expect([2])
