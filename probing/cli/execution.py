@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from baselines.catalogue import Variant
 from baselines.errors import UserError
+from baselines.runtime.progress import progress
 from probing.cli.closing import report_problems, show, work_done, write_tables
 from probing.cli.executor_flags import add_executor_flags, slurm_from
 from probing.cli.slurm import Stage
@@ -84,7 +85,6 @@ def run_here(
     args: argparse.Namespace, prepare: Prepare, summarise: Summarise, shard: Shard | None = None
 ) -> int:
     """Say what a long run will take, do it unless it is a dry run, and give the exit status."""
-    from baselines.runtime.progress import progress
     from probing.sweep.forecast import Forecast, Rehearsal
 
     work, forecast, kept = prepare(args, shard, tally := Tally()), Forecast(), 0
@@ -112,7 +112,7 @@ def run_here(
 def _do(work: Work) -> list[Record]:
     """Empty `work`, so that each model is freed once its plans are done."""
     records = []
-    while work:
+    for _ in progress(range(len(work)), label="whole run", unit="plan", mininterval=0, disable=len(work) < 2):
         plan, sweep = work.pop(0)
         records += plan.run(sweep)
         if sweep.transient:  # An interrupted run keeps its cache, so that it can resume.

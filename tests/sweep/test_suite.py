@@ -1,4 +1,5 @@
 import json
+import re
 from dataclasses import replace
 
 import pytest
@@ -74,6 +75,12 @@ def test_every_task_runs_and_the_cache_does_not_grow(run, table, tmp_path):
         True
     ]
     assert "0 rows computed" in run("--encoder", "bert", "tests.tiny_models:Edges")[2]
+
+
+def test_the_log_says_how_far_the_whole_run_is(run, monkeypatch):
+    monkeypatch.setattr("baselines.runtime.progress._SECONDS_BETWEEN_LINES", 0)
+    err = run("--encoder", "bert", "--task", "entities", "similarity")[2]
+    assert re.search(r"\] whole run 0%; entities", err) and re.search(r"\] whole run 50%; similarity", err)
 
 
 def test_similarity_adds_the_sentence_pooling(command, flags, data, table):
