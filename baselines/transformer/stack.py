@@ -20,10 +20,15 @@ class Stack:
     """A model of `depth` blocks. Layer 0 is the embeddings, and layer n the output of block n."""
 
     def __init__(self, model: nn.Module, depth: int, device: torch.device) -> None:
+        from transformers.pytorch_utils import Conv1D  # GPT-2's linear layer, with its weights transposed.
+
         for parent in list(model.modules()):
             for name, child in parent.named_children():
                 if type(child) is nn.Linear:
-                    setattr(parent, name, _FastLinear(child))
+                    setattr(parent, name, _FastLinear(child.weight, child.bias))
+                elif type(child) is Conv1D:
+                    weight = nn.Parameter(child.weight.T.contiguous(), requires_grad=False)
+                    setattr(parent, name, _FastLinear(weight, child.bias))
         self.model, self._depth, self._device = model.to(device), depth, device
         lists = (part for part in model.modules() if isinstance(part, nn.ModuleList) and len(part) == depth)
         self._blocks = next(lists, nn.ModuleList())
@@ -65,10 +70,10 @@ class Stack:
 
 
 class _FastLinear(nn.Module):
-    def __init__(self, layer: nn.Linear) -> None:
+    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
         super().__init__()
-        self.weight, self.bias = layer.weight, layer.bias
-        self.in_features, self.out_features = layer.in_features, layer.out_features
+        self.weight, self.bias = weight, bias
+        self.out_features, self.in_features = weight.shape
 
     def forward(self, x: Tensor) -> Tensor:
         return linear(x, self.weight, self.bias)

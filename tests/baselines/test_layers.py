@@ -9,6 +9,7 @@ from transformers import AutoConfig, AutoModel
 
 from baselines.elmo import find_elmo
 from baselines.elmo.backbone import ElmoBackbone
+from baselines.runtime.matmul import linear
 from baselines.runtime.settings import Runtime
 from baselines.runtime.tensor_files import tensor_names
 from baselines.transformer.backbone import TransformerBackbone
@@ -49,11 +50,21 @@ def test_a_pass_stops_at_the_highest_layer_with_the_same_states(kind, stops):
     ids, mask = torch.arange(3, 13).view(2, 5), torch.tensor([[1] * 5, [1, 1, 1, 0, 0]])
     expected = model(input_ids=ids, attention_mask=mask, output_hidden_states=True).hidden_states
     stack, calls = Stack(model, 6, torch.device("cpu")), []
+    near = {"rtol": 0, "atol": 1e-5 if kind == "gpt2" else 0}  # Transposing its weights reorders sums.
     for top in range(7):
-        torch.testing.assert_close(stack.layers(ids, mask, top), list(expected[: top + 1]), rtol=0, atol=0)
+        torch.testing.assert_close(stack.layers(ids, mask, top), list(expected[: top + 1]), **near)
     model.register_forward_hook(lambda *args: calls.append(1))
     stack.layers(ids, mask, 5)
     assert bool(calls) != stops
+
+
+@pytest.mark.parametrize(("kind", "products"), [("bert", 6), ("gpt2", 4)])
+def test_every_product_of_a_block_takes_the_fast_route(kind, products, monkeypatch):
+    model = AutoModel.from_config(AutoConfig.for_model(kind, **TINY, **TOKENS)).eval().requires_grad_(False)
+    stack, ids, calls = Stack(model, 6, torch.device("cpu")), torch.arange(3, 13).view(2, 5), []
+    monkeypatch.setattr("baselines.transformer.stack.linear", lambda *args: calls.append(1) or linear(*args))
+    stack.layers(ids, torch.ones_like(ids), 6)
+    assert len(calls) // 6 == products
 
 
 @pytest.mark.parametrize("store", [False, True])
