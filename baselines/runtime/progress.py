@@ -28,6 +28,12 @@ def progress(items: Iterable[Any] | None = None, *, label: str, **options: Any) 
     return bar
 
 
+def share_done(total: float, *, label: str, **options: Any) -> tqdm:
+    """A bar for work in units that mean nothing to the user, so it shows no counts."""
+    layout = "{desc}: {percentage:3.0f}%|{bar}| [{elapsed}<{remaining}]"
+    return progress(total=total, label=label, bar_format=layout, smoothing=0, **options)
+
+
 class _Logged(tqdm):
     """Whichever bar moves writes the line, which names all that are running, the outermost first."""
 

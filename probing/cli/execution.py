@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from baselines.catalogue import Variant
 from baselines.errors import UserError
-from baselines.runtime.progress import progress
+from baselines.runtime.progress import progress, share_done
 from probing.cli.closing import report_problems, show, work_done, write_tables
 from probing.cli.executor_flags import add_executor_flags, slurm_from
 from probing.cli.slurm import Stage
@@ -88,8 +88,10 @@ def run_here(
     from probing.sweep.forecast import Forecast, Rehearsal
 
     work, forecast, kept = prepare(args, shard, tally := Tally()), Forecast(), 0
+    costs: list[float] = []
     for plan, sweep in progress(work, label="estimating", unit="plan"):
         plan.run(Rehearsal(sweep, forecast, kept))
+        costs.append(forecast.operations - sum(costs))
         kept = kept if sweep.transient else forecast.disk
     if args.dry_run:
         show(str(forecast))
@@ -103,20 +105,22 @@ def run_here(
         )
     if forecast.seconds > _LONG_SECONDS:
         log.info("%s", forecast)
-    records = _do(work)
+    records = _do(work, costs)
     write_tables(out_from(args), tally)
     show(summarise(args, records))
     return report_problems(tally)
 
 
-def _do(work: Work) -> list[Record]:
-    """Empty `work`, so that each model is freed once its plans are done."""
-    records = []
-    for _ in progress(range(len(work)), label="whole run", unit="plan", mininterval=0, disable=len(work) < 2):
-        plan, sweep = work.pop(0)
-        records += plan.run(sweep)
-        if sweep.transient:  # An interrupted run keeps its cache, so that it can resume.
-            sweep.context.source.forget()
+def _do(work: Work, costs: Sequence[float] = ()) -> list[Record]:
+    """Empty `work`, so that each model is freed once its plans are done. `costs` weigh them in the bar."""
+    records, costs = [], costs if any(costs) else [1] * len(work)
+    with share_done(sum(costs), label="whole run", mininterval=0, disable=len(work) < 2) as bar:
+        for cost in costs:
+            plan, sweep = work.pop(0)
+            records += plan.run(sweep)
+            if sweep.transient:  # An interrupted run keeps its cache, so that it can resume.
+                sweep.context.source.forget()
+            bar.update(cost)
     return records
 
 
