@@ -83,7 +83,7 @@ class Rehearsal(Sweep):
                 dim = job.encoder.dim if job.encoder else 0
                 score = -abs(dim - fairly_wide)
                 self.ledger.records[job.row] = Record(job.row, job.key, OK, dim, dev=score, score=score)
-                forecast.tally.computed += 1
+                forecast.tally.evaluated.add(job.row)
         return [self.ledger.records[row] for row in rows]
 
     def _add(self, batch: Batch) -> None:

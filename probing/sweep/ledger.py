@@ -76,7 +76,7 @@ class Ledger:
         """Store a result."""
         self._settle(record := self._jobs.finished(job, outcome))
         self._store.put(record, outcome.predictions)
-        self.tally.computed += 1
+        self.tally.evaluated.add(job.row)
 
     def block(self, rows: Sequence[Row], cause: Unavailable) -> list[Record]:
         """Settle rows whose data or model cannot be had. Results from where they could be stay."""
@@ -117,4 +117,4 @@ class Ledger:
                 record = replace(record, provenance=provenance, versions=current_versions(record.row))
                 self._store.put(record)
             self._settle(record)
-        self.tally.reused += len(records)
+        self.tally.found.update(record.row for record in records)

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from baselines.errors import Inapplicable
 from baselines.runtime.matmul import arithmetic
-from baselines.runtime.progress import progress
+from baselines.runtime.progress import share_done
 from probing.corpora.types import Dataset
 from probing.encoders.registry import Registry
 from probing.methods.experiment import Context
@@ -58,8 +58,7 @@ class Sweep:
         jobs = [job for batch in work for job in batch.jobs]
         self.ledger.announce([job.row for job in jobs])
         # Cost grows with width, so the bar counts dimensions: its time left is then about right.
-        layout = "{desc}: {percentage:3.0f}%|{bar}| [{elapsed}<{remaining}]"
-        with progress(total=sum(map(_cost, jobs)), label=label, bar_format=layout, smoothing=0) as bar:
+        with share_done(sum(map(_cost, jobs)), label=label) as bar:
             for batch in work:
                 with arithmetic(self.registry.runtime.precision):
                     attempt(batch, self.context, self.ledger, self.context.memory)

@@ -85,7 +85,10 @@ class Together:
     def run(self, sweep: Sweep) -> list[Record]:
         if self.cause:
             return sweep.ledger.block(self._rows(sweep), self.cause)
-        sweep.expect_spans(self._rows(sweep))
+        # With `grid`, the rows include those that wait for a choice on dev.
+        sweep.expect_spans(
+            [row for one in self.requests for row in replace(one, grid=True).first_rows(sweep)]
+        )
         return [record for one in self.requests for record in one.run(sweep)]
 
     def _rows(self, sweep: Sweep) -> list[Row]:

@@ -10,7 +10,7 @@ from probing.methods.probes.batches import schedule
 from probing.sweep import suite
 from probing.tasks import SUITE, task_named
 from tests.conftest import downloaded
-from tests.tiny_models import write_random_bert
+from tests.tiny_models import Edges, write_random_bert
 
 
 @pytest.fixture
@@ -77,10 +77,27 @@ def test_every_task_runs_and_the_cache_does_not_grow(run, table, tmp_path):
     assert "0 rows computed" in run("--encoder", "bert", "tests.tiny_models:Edges")[2]
 
 
+def test_a_row_that_all_models_share_is_counted_once(run, tmp_path):
+    flags = "--encoder", "bert", "tests.tiny_models:Edges", "--task", "entities"
+    assert "Rows: 3 to compute, 0 already stored" in run(*flags, "--dry-run")[1]
+    assert "3 rows computed, 0 already stored" in run(*flags)[2]
+    assert len(list((tmp_path / "out").glob("records/*.json"))) == 3
+    assert "0 rows computed, 3 already stored" in run(*flags)[2]
+
+
+def test_a_costly_encoder_reads_each_split_once_for_both_tasks(run, treebank, monkeypatch):
+    texts, encode = [], Edges.encode
+    monkeypatch.setattr(Edges, "encode", lambda *args: texts.append(list(args[1])) or encode(*args))
+    assert run("--encoder", "bert", "tests.tiny_models:Edges", "--task", "constituents", "categories")[0] == 0
+    for split in (treebank.dev, treebank.test):
+        assert sum(list(map(tuple, text)) == [own.words for own in split] for text in texts) == 1
+
+
 def test_the_log_says_how_far_the_whole_run_is(run, monkeypatch):
     monkeypatch.setattr("baselines.runtime.progress._SECONDS_BETWEEN_LINES", 0)
     err = run("--encoder", "bert", "--task", "entities", "similarity")[2]
-    assert re.search(r"\] whole run 0%; entities", err) and re.search(r"\] whole run 50%; similarity", err)
+    assert "] whole run 0%; entities" in err
+    assert int(re.search(r"\] whole run (\d+)%; similarity", err)[1]) > 50  # A probe costs more than cosines.
 
 
 def test_similarity_adds_the_sentence_pooling(command, flags, data, table):
