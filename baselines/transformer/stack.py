@@ -27,8 +27,9 @@ class Stack:
                 if type(child) is nn.Linear:
                     setattr(parent, name, _FastLinear(child.weight, child.bias))
                 elif type(child) is Conv1D:
-                    weight = nn.Parameter(child.weight.T.contiguous(), requires_grad=False)
-                    setattr(parent, name, _FastLinear(weight, child.bias))
+                    own = dict(child.named_parameters())
+                    weight = nn.Parameter(own["weight"].T.contiguous(), requires_grad=False)
+                    setattr(parent, name, _FastLinear(weight, own["bias"]))
         self.model, self._depth, self._device = model.to(device), depth, device
         lists = (part for part in model.modules() if isinstance(part, nn.ModuleList) and len(part) == depth)
         self._blocks = next(lists, nn.ModuleList())
