@@ -38,7 +38,7 @@ _OF_TASKS = " ".join(f"{task}_{column}" for task in SUITE for column in ("top", 
 _LEADERBOARD = (
     f"encoder model mean tasks_run {' '.join(SUITE)} name kind source outdated parameters width "
     "words_per_second best_subwords best_pool best_layer best_dev_mean dev_loss "
-    f"{' '.join(f'{task}_ci_low {task}_ci_high' for task in SUITE)} {_OF_TASKS}"
+    f"{' '.join(f'{task}_ci_low {task}_ci_high' for task in SUITE)} {_OF_TASKS} variants_not_run"
 )
 
 # `text` is a column of an export's index.

@@ -91,6 +91,7 @@ class Leaderboard:
             line |= {f"{task}_{column}": own[column] for column in ("ci_low", "ci_high", "pool", "layer")}
         scores = [own["score"] for own in found.values() if own["ok"]]
         line.update(mean=fmean(scores) if scores else None, tasks_run=len(scores))
+        line["variants_not_run"] = sum(own["entry"].unfinished for own in found.values() if own["ok"])
         tried = [own for lines in self._tried[name].values() for own in lines]
         line["outdated"] = "yes" * any(own["outdated"] for own in (*found.values(), *tried))
         line["width"] = min((own["dim"] for own in tried if own["dim"]), default=None)

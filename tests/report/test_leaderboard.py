@@ -9,7 +9,7 @@ from probing.report.csv_files import read_csv
 from probing.report.document import walk
 from probing.report.frames import all_frames
 from probing.report.leaderboard import leaderboard, suite_records
-from probing.report.outline import HEADLINE, outline
+from probing.report.outline import HEADLINE, outline, plain_text
 from probing.report.table import Table
 from probing.report.tidy import Results
 from probing.tasks import SUITE, TASKS
@@ -132,3 +132,14 @@ def test_a_tasks_further_metrics_are_shown_for_the_variant_that_dev_chose():
         record.scores.update(test_spearman=10.0 + number, test_reversed_pearson=-1.0 * number)
     chosen = records.index(max(records, key=lambda record: record.dev))
     assert lines(named(records)["cosine-secondary"]) == {"BERT-base": [f"{10 + chosen}.0", f"-{chosen}.0"]}
+
+
+def test_a_score_from_an_unfinished_sweep_says_so():
+    swept = [record for record in OURS if (record.row.task, record.row.model) == ("entities", BERT)]
+    waiting = [Record(replace(record.row, layer="2"), "", NO_WEIGHTS) for record in swept[:1]]
+    frame = board([*OURS, *waiting])
+    assert frame.variants_not_run.to_dict() == dict.fromkeys(frame.index, 0) | {BERT: 1}
+    assert "Not run: 1 more variant of BERT-base" in plain_text(
+        outline(Results([*OURS, *waiting]), HEADLINE)[:1]
+    )
+    assert "Not run" not in plain_text(outline(Results(OURS), HEADLINE)[:1])
