@@ -90,6 +90,11 @@ class Backbone(ABC):
         """Add to the layers that will be asked for. Only those are computed and kept (by default, all)."""
         self._expected.update(layers)
 
+    @property
+    def share_run(self) -> float:
+        """About how much of the model the expected layers need. Layer 0 counts as half a layer."""
+        return max(max(self._expected or self.layers), 0.5) / max(self.layers[-1], 0.5)
+
     def disk_needed(self, sentences: Sentences) -> int:
         """Bytes that asking for these sentences would add to the cache."""
         text = _text_key(sentences)

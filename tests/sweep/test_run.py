@@ -254,6 +254,13 @@ def test_a_dry_run_counts_the_rows_and_writes_nothing(run, tmp_path):
     assert run(*line, "--dry-run")[1].startswith(f"Rows: 0 to compute, {computed} already stored")
 
 
+def test_the_estimate_counts_only_the_layers_that_run(run, monkeypatch):
+    monkeypatch.setattr("probing.sweep.forecast.Forecast.__str__", lambda self: str(self.operations))
+    line = ("--encoder", "bert", "--pool", "avg", "--subwords", "mean", "--dry-run", "--layer")
+    one, two, six = (float(run(*line, layer)[1]) for layer in "126")
+    assert two > one and six - one == pytest.approx(5 * (two - one))
+
+
 def test_off_a_terminal_progress_is_logged(run, monkeypatch):
     monkeypatch.setattr("baselines.runtime.progress._SECONDS_BETWEEN_LINES", 0)
     # A fit can end before tqdm's first refresh, a tenth of a second in.
