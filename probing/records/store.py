@@ -10,7 +10,8 @@ import io
 import json
 import logging
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,7 @@ from probing.records.schema import FORMAT_VERSION, Record, Row
 PREDICTIONS_VERSION = 1
 _RECORD_NAME = re.compile(r"[A-Za-z0-9_+-]+_[0-9a-f]{12}\.json")
 _PLAN_NAME = re.compile(r"[0-9a-f]{20}\.json")
+_OUTLINES: dict[Path, tuple[tuple[int, ...], Record | None]] = {}
 
 log = logging.getLogger(__name__)
 
@@ -73,11 +75,23 @@ class Store:
         Where a dataset or a model changed under the same name, records of its earlier content are shown as
         not run, so no table mixes the two. Their files stay.
         """
+        return self._current(self._record)
+
+    def superseded(self, records: Iterable[Record]) -> list[Record]:
+        """Those of these results that `records()` shows as not run."""
+        shown = {record.row for record in self._current(self._outline) if record.ok}
+        return [record for record in records if record.ok and record.row not in shown]
+
+    def predictions_path(self, row: Row) -> Path:
+        """The NumPy archive with the per-span predictions of `row`."""
+        return self.out / "predictions" / f"{file_stem(row)}.npz"
+
+    def _current(self, read: Callable[[Path], Record | None]) -> list[Record]:
         found = {record.row: record for planned in self._plans().values() for record in planned}
         for path in sorted((self.out / "records").glob("*.json")):
             if not _RECORD_NAME.fullmatch(path.name):
                 log.warning("%s is not named as a record is, and is left out. Is it a copy?", path)
-            elif record := self._record(path):
+            elif record := read(path):
                 found[record.row] = record
         by_age = sorted(found.values(), key=_last_used)
         latest = {name: content for record in by_age for name, content in _rests_on(record).items()}
@@ -86,14 +100,17 @@ class Store:
                 found[row] = record.without_result(f"the {changed[0]} has changed since; run it again")
         return [found[row] for row in sorted(found)]
 
-    def superseded(self, records: Iterable[Record]) -> list[Record]:
-        """Those of these results that `records()` shows as not run."""
-        shown = {record.row for record in self.records() if record.ok}
-        return [record for record in records if record.ok and record.row not in shown]
-
-    def predictions_path(self, row: Row) -> Path:
-        """The NumPy archive with the per-span predictions of `row`."""
-        return self.out / "predictions" / f"{file_stem(row)}.npz"
+    def _outline(self, path: Path) -> Record | None:
+        """A record without its bulk, read once for each state of its file: a run asks at every step."""
+        try:
+            stat = path.stat()
+        except FileNotFoundError:
+            return None
+        state = stat.st_ino, stat.st_mtime_ns, stat.st_size
+        if path not in _OUTLINES or _OUTLINES[path][0] != state:
+            record = self._record(path)
+            _OUTLINES[path] = state, record and replace(record, counts=[], details={})
+        return _OUTLINES[path][1]
 
     def _path(self, row: Row) -> Path:
         return self.out / "records" / f"{file_stem(row)}.json"

@@ -18,6 +18,7 @@ from probing.records.schema import Row
 from probing.records.store import Store
 from probing.sweep.published import publish
 from tests.conftest import TREEBANK
+from tests.report.synthetic import probe, probe_row
 from tests.sweep.conftest import ROOT
 from tests.tiny_models import Edges
 
@@ -201,3 +202,25 @@ def test_closed_pipes_stop_no_work_and_hide_no_failure(flags, tmp_path):
     ]
     assert subprocess.run(line, cwd=ROOT, stdout=writing, stderr=writing).returncode == 2
     assert "span-length" in (tmp_path / "out" / "summary.csv").read_text()
+
+
+def test_a_record_is_read_once_until_it_changes_and_superseded_agrees_with_records(tmp_path, monkeypatch):
+    first, second = (probe(probe_row(layer=layer), 80) for layer in "12")
+    store, reads, read = Store(tmp_path), [], Store._read
+
+    def put(record, data, created):
+        store.put(replace(record, provenance={"data_hash": data, "created": created}))
+
+    def superseded():
+        found = [record.row for record in Store(tmp_path).superseded([first, second])]
+        assert found == [record.row for record in store.records() if not record.ok]
+        return found
+
+    put(first, "a", "1"), put(second, "a", "2")
+    assert superseded() == []
+    put(second, "b", "3")
+    assert superseded() == [first.row]
+    put(first, "a", "4")
+    assert superseded() == [second.row]
+    monkeypatch.setattr(Store, "_read", lambda *args, **flags: reads.append(args) or read(*args, **flags))
+    assert Store(tmp_path).superseded([first, second]) == [second] and not reads
