@@ -19,11 +19,9 @@ from probing.cli.runtime_flags import add_runtime_flags
 from probing.records.schema import Record
 from probing.sweep.plans import Comparison
 from probing.sweep.rows import Rows
-from probing.sweep.sampling import QUICK_SENTENCES, sampled
+from probing.sweep.sampling import QUICK_LAYERS, QUICK_SENTENCES, sampled
 from probing.sweep.shards import Shard
 from probing.sweep.tally import Tally
-
-_QUICK_LAYERS = ["1", "50%", "last"]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -42,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if args.quick:
         args.default_out += "-quick"
-        args.layer = args.layer or (None if args.encoder else _QUICK_LAYERS)
+        args.layer = args.layer or (None if args.encoder else list(QUICK_LAYERS))
     elif not args.diora and not args.diora_cb:
         sweep_flags.name_every_checkpoint(args)
     return run_here(args, prepare, summarise)

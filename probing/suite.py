@@ -33,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--quick",
         action="store_true",
-        help="only a check, into results-quick/suite: few sentences, small models",
+        help="only a check, into results-quick/suite: few sentences, three layers, small models",
     )
     sweep_flags.add_variant_flags(parser, default="the models named, else all")
     sweep_flags.add_model_flags(parser)

@@ -13,7 +13,7 @@ from probing.corpora.types import Dataset
 from probing.encoders.families import ALL, FAMILIES, is_control
 from probing.encoders.registry import Registry
 from probing.sweep import suite
-from probing.sweep.sampling import sampled
+from probing.sweep.sampling import QUICK_LAYERS, sampled
 from probing.sweep.shards import Shard, by_family
 from probing.sweep.tally import Tally
 
@@ -22,6 +22,8 @@ def fill_defaults(args: argparse.Namespace) -> None:
     """Models that are named run alone. Otherwise all the default ones do, with the controls."""
     named = [name for name in ALL if getattr(args, FAMILIES[name].weights.flag)]
     args.default_out = "results-quick/suite" if args.quick else args.default_out
+    if args.quick and not (args.layer or args.encoder) and (args.model or not named):
+        args.layer = list(QUICK_LAYERS)
     args.every_control = bool(args.encoder)
     args.encoder = args.encoder or named or ["all", *suite.CONTROLS]
     args.model = args.model or ([suite.QUICK_TRANSFORMER] if args.quick else list(suite.TRANSFORMERS))

@@ -9,6 +9,7 @@ from probing.corpora.types import Dataset, Sentence
 
 QUICK_SENTENCES = {"train": 160, "dev": 60, "test": 80}
 QUICK_WORDS = 40
+QUICK_LAYERS = ("1", "50%", "last")
 
 
 def sampled(dataset: Dataset) -> Dataset:

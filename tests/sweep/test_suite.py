@@ -64,6 +64,20 @@ def test_the_default_grid(command):
     }
 
 
+def test_a_quick_check_takes_three_layers_of_a_transformer(command):
+    def listed(*flags):
+        status, out, err = command("suite", "--list", "--quick", *flags)
+        assert status == 0, err
+        return out.splitlines()
+
+    def layers(*flags):
+        return {line.rpartition("=")[2] for line in listed(*flags) if line.startswith("bert ")}
+
+    assert layers() == {"1", "3", "6"} and layers("--layer", "2") == {"2"}
+    assert layers("--model", "google-bert/bert-base-uncased") == {"1", "6", "12"}
+    assert len(listed("--diora", "small")) == len(listed("--encoder", "diora")) == 1
+
+
 def test_every_task_runs_and_the_cache_does_not_grow(run, table, tmp_path):
     status, _, err = run("--encoder", "bert", "tests.tiny_models:Edges")
     scores = table("scores").dropna(subset="test_score")
