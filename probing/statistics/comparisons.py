@@ -15,6 +15,7 @@ from probing.records.schema import BOUNDS, Record, Row
 from probing.statistics.selection import Family, best_on_dev, family, sign, sweep_setup
 from probing.statistics.significance import ALPHA, holm, paired_p
 from probing.statistics.training import over_training_seeds
+from probing.tasks import Task
 
 
 class Measure(NamedTuple):
@@ -28,6 +29,7 @@ class Measure(NamedTuple):
     column: str
     title: str
     counted: bool
+    unit: str = Task.unit
 
 
 def measure(record: Record) -> Measure:
@@ -37,7 +39,9 @@ def measure(record: Record) -> Measure:
     column = method.column(row, name)
     if column != method.column(sweep_setup(row.method, row.dataset), name):
         return Measure(column, column, False)
-    return Measure(column, task.metric.title if task and task.metric.name == name else name, True)
+    if task and task.metric.name == name:
+        return Measure(column, task.metric.title, True, task.unit)
+    return Measure(column, name, True)
 
 
 def score(record: Record) -> float | None:

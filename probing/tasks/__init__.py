@@ -32,6 +32,7 @@ TASKS: dict[str, Task | Callable[[Dataset, str, int], Targets]] = {
         pools=("sentence",),
         version=1,
         titles={"spearman": "Spearman × 100", "reversed_pearson": "Pearson's r × 100, reversed pairs"},
+        unit="first phrase",
     ),
 }
 # The benchmark: each of its tasks, and the dataset that it is run on.

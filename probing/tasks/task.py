@@ -73,6 +73,7 @@ class Task:
         control_of: if it is a control task, the task whose choice of variant it follows.
         version: raised with a change to its examples or metric. Without one, a hash of their code stands in.
         titles: of the further measures, for people.
+        unit: what a split's size counts, for people.
     """
 
     title: str
@@ -84,6 +85,7 @@ class Task:
     control_of: str = ""
     version: int | None = None
     titles: Mapping[str, str] = field(default_factory=dict)
+    unit: str = "sentence"
 
     def of(self, dataset: Dataset, split: str, seed: int) -> Examples:
         """The examples of a split, in the order of their sentences."""

@@ -9,7 +9,7 @@ from probing.report.csv_files import read_csv
 from probing.report.document import walk
 from probing.report.frames import all_frames
 from probing.report.leaderboard import leaderboard, suite_records
-from probing.report.outline import HEADLINE, outline, plain_text
+from probing.report.outline import HEADLINE, SUMMARY, outline, plain_text
 from probing.report.table import Table
 from probing.report.tidy import Results
 from probing.tasks import SUITE, TASKS
@@ -132,6 +132,14 @@ def test_a_tasks_further_metrics_are_shown_for_the_variant_that_dev_chose():
         record.scores.update(test_spearman=10.0 + number, test_reversed_pearson=-1.0 * number)
     chosen = records.index(max(records, key=lambda record: record.dev))
     assert lines(named(records)["cosine-secondary"]) == {"BERT-base": [f"{10 + chosen}.0", f"-{chosen}.0"]}
+
+
+@pytest.mark.parametrize(("task", "unit"), [("similarity", "first phrases"), ("entities", "sentences")])
+def test_a_splits_size_is_in_its_tasks_unit(task, unit):
+    records = suite({("bert", BERT): 90}, tasks=[task])
+    for record in records:
+        record.provenance["data_sizes"] = {"test": 60}
+    assert f"The test split has 60 {unit}." in plain_text(outline(Results(records), SUMMARY))
 
 
 def test_a_score_from_an_unfinished_sweep_says_so():
