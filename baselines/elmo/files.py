@@ -78,7 +78,10 @@ class ElmoFiles:
 
 @dataclass(frozen=True)
 class _Source:
-    """Where an official model can be downloaded. `key` keeps each mirror's files apart in the cache."""
+    """Where an official model can be downloaded.
+
+    `key` keeps each mirror's files apart in the cache. They are checked against the size that it declares.
+    """
 
     options_url: str
     weights_url: str
