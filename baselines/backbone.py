@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -106,7 +105,7 @@ class Backbone(ABC):
 
     def fill(self, sentences: Sentences) -> None:
         """Compute and keep the expected states of these sentences."""
-        kept = tensor_names(self._path(_text_key(sentences)))
+        kept = tensor_names(self.path(sentences))
         if missing := self._missing(kept):
             self.states(sentences, missing[0])
 
@@ -129,13 +128,9 @@ class Backbone(ABC):
             self._latest = text, fresh
         return self._latest[1]
 
-    def forget(self, sentences: Sentences) -> None:
-        """Delete these sentences' states from the cache."""
-        self._latest, path = None, self._path(_text_key(sentences))
-        with suppress(OSError):  # A file that another run has open, or a folder that holds more.
-            path.unlink()
-            path.with_suffix(".lock").unlink()
-            path.parent.rmdir()
+    def path(self, sentences: Sentences) -> Path:
+        """The file of these sentences' states."""
+        return self._path(_text_key(sentences))
 
     def _missing(self, kept: Iterable[str], *asked: int) -> list[int]:
         """The layers that are expected or `asked`, and whose names are not among `kept`."""

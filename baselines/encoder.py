@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 from baselines.errors import UserError
@@ -25,8 +26,8 @@ class Storage(Protocol):
     def fill(self, sentences: Sentences) -> None:
         """Do the work for these sentences."""
 
-    def forget(self, sentences: Sentences) -> None:
-        """Delete that work."""
+    def path(self, sentences: Sentences) -> Path:
+        """The file that holds that work."""
 
 
 class PhraseEncoder(ABC):

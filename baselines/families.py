@@ -18,7 +18,8 @@ if TYPE_CHECKING:
 
 Builder = Callable[[Variant, Resources], PhraseEncoder]
 GENERAL_CONTROLS = ("span-length", "random")
-_SUITE_POOLS = ("avg", "max", "first", "last", "endpoint", "heuristic")
+SUITE_POOLS = ("avg", "max", "first", "last", "endpoint", "heuristic")
+SUITE_LAYERS = ("1", "33%", "50%", "66%", "83%", "last")
 
 
 @dataclass(frozen=True)
@@ -138,8 +139,8 @@ def _transformer_grid(depth: int) -> Grid:
         extra={"pool": [*EXTRA_POOLS, ATTENTION, *SENTENCE_POOLS], "layer": ["0", MIX]},
         suite={
             "subwords": ["mean"],
-            "pool": _SUITE_POOLS,
-            "layer": ["1", "33%", "50%", "66%", "83%", "last"],
+            "pool": SUITE_POOLS,
+            "layer": SUITE_LAYERS,
         },
         depth=depth,
     )
@@ -148,8 +149,8 @@ def _transformer_grid(depth: int) -> Grid:
 def _elmo_grid(depth: int) -> Grid:
     return Grid(
         {"pool": ["heuristic"], "layer": ["0", "1", "2", "all"]},
-        extra={"pool": [*_SUITE_POOLS, *EXTRA_POOLS, ATTENTION], "layer": [MIX]},
-        suite={"pool": _SUITE_POOLS, "layer": ["0", "1", "2"]},
+        extra={"pool": [*SUITE_POOLS, *EXTRA_POOLS, ATTENTION], "layer": [MIX]},
+        suite={"pool": SUITE_POOLS, "layer": ["0", "1", "2"]},
         depth=2,
     )
 
@@ -158,7 +159,7 @@ def _word_grid(depth: int) -> Grid:
     return Grid(
         {"pool": ["heuristic", "avg", "max", "max+avg"]},
         {"pool": [*EXTRA_POOLS, ATTENTION]},
-        {"pool": _SUITE_POOLS},
+        {"pool": SUITE_POOLS},
     )
 
 

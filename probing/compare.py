@@ -32,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     sweep_flags.add_variant_flags(parser)
     add_data_flags(parser)
-    sweep_flags.add_model_flags(parser)
+    sweep_flags.add_model_flags(parser, checkpoints="all of them")
     sweep_flags.add_output_flags(parser)
     add_runtime_flags(parser)
 

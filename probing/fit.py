@@ -43,7 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--max-memory", type=sweep_flags.byte_size, metavar="SIZE", help="such as 4G (default: as for run)"
     )
     add_data_flags(parser, default="none")
-    sweep_flags.add_variant_flags(parser, default="bert")
+    sweep_flags.add_variant_flags(parser, default="bert", suite=True)
     sweep_flags.add_model_flags(parser)
     add_runtime_flags(parser)
 

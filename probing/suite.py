@@ -19,6 +19,7 @@ from probing.cli.launch import launch
 from probing.cli.runtime_flags import add_runtime_flags
 from probing.compare import summarise
 from probing.sweep.shards import by_family
+from probing.sweep.suite import TRANSFORMERS
 from probing.tasks import SUITE
 
 
@@ -35,8 +36,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="only a check, into results-quick/suite: few sentences, three layers, small models",
     )
-    sweep_flags.add_variant_flags(parser, default="the models named, else all")
-    sweep_flags.add_model_flags(parser)
+    sweep_flags.add_variant_flags(parser, default="the models named, else all", suite=True)
+    sweep_flags.add_model_flags(parser, transformers=", ".join(TRANSFORMERS), checkpoints="all of them")
     sweep_flags.add_output_flags(parser, "results/suite")
     add_runtime_flags(parser)
     add_execution_flags(parser)

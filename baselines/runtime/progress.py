@@ -22,10 +22,13 @@ def progress(items: Iterable[Any] | None = None, *, label: str, **options: Any) 
     if sys.stderr.isatty():
         return tqdm(items, desc=label, leave=False, delay=1, dynamic_ncols=True, **options)
     bar = _Logged(items, desc=label, leave=False, file=io.StringIO(), **options)
-    if not _Logged.running():
-        _Logged.last_line = time.monotonic()
     _Logged.bars.add(bar)
     return bar
+
+
+def start_clock() -> None:
+    """The log's lines give the time since this call."""
+    _Logged.began = _Logged.last_line = time.monotonic()
 
 
 def share_done(total: float, *, label: str, **options: Any) -> tqdm:
@@ -38,7 +41,7 @@ class _Logged(tqdm):
     """Whichever bar moves writes the line, which names all that are running, the outermost first."""
 
     bars: ClassVar[WeakSet[_Logged]] = WeakSet()
-    last_line = 0.0
+    began = last_line = time.monotonic()
 
     @classmethod
     def running(cls) -> list[_Logged]:
@@ -50,4 +53,4 @@ class _Logged(tqdm):
             parts = (
                 f"{bar.desc} {bar.n / bar.total:.0%}" if bar.total else f"{bar.desc} {bar.n}" for bar in bars
             )
-            log.info("[%s] %s", self.format_interval(bars[0].format_dict["elapsed"]), "; ".join(parts))
+            log.info("[%s] %s", self.format_interval(_Logged.last_line - _Logged.began), "; ".join(parts))

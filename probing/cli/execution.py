@@ -98,16 +98,18 @@ def run_here(
         return 0
     if forecast.tally.published:
         log.info(
-            "%d of these rows came with %s, and are computed again. To rebuild the tables from the stored "
-            "rows without computing, use `phrase-probe tables`.",
-            len(forecast.tally.published),
+            "%s holds published results for %d of this run's rows, which are computed again. To rebuild the "
+            "tables without computing, use `phrase-probe tables`.",
             out_from(args),
+            len(forecast.tally.published),
         )
     if forecast.seconds > _LONG_SECONDS:
         log.info("%s", forecast)
     records = _do(work, costs)
     write_tables(out_from(args), tally)
     show(summarise(args, records))
+    if getattr(args, "quick", False):
+        log.info("--quick scores a few sentences: it checks the set-up, and cannot rank models")
     return report_problems(tally)
 
 

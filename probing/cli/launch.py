@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import TextIO
 
 from baselines.errors import UserError
+from baselines.runtime.progress import start_clock
 
 PACKAGES = ("baselines", "diora_model", "probing")
 
@@ -38,6 +39,7 @@ def launch(
     name = prog or f"phrase-probe {Path(sys.argv[0]).stem}"
     args.command_line = f"{name} {shlex.join(sys.argv[1:] if argv is None else argv)}".strip()
     _set_up_output(args.debug)
+    start_clock()
     # Huge pages spare torch most page faults in its large temporaries. It reads this at its first tensor.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     # A corpus is millions of small tuples, which the default threshold has the collector visit over and over.

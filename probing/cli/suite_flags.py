@@ -62,7 +62,8 @@ def prepare(args: argparse.Namespace, shard: Shard | None, tally: Tally) -> Work
                 requests = [suite.request(dataset.name, task, family) for task in tasks[name]]
             else:
                 requests = list(suite.requests(dataset.name, tasks[name], family, registry))
-            sweep = sweep_flags.sweep_from(args, dataset, registry, tally, transient=True)
+            plan = f"{family[0].encoder} {family[0].model} {dataset.name}"
+            sweep = sweep_flags.sweep_from(args, dataset, registry, tally, transient=plan)
             sweep.jobs.measures_cost, measured = measured, measured and bool(cause)
             work.append((suite.Together(requests, cause), sweep))
     return work

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from baselines.catalogue import AXES, DEFAULT_TRANSFORMER, SUBWORDS, Variant
+from baselines.families import SUITE_LAYERS, SUITE_POOLS
 from baselines.pooling import EXTRA_POOLS, POOLS
 from diora_model.shipped import CHECKPOINTS, DEFAULT
 from probing.cli.runtime_flags import runtime_from
@@ -41,28 +42,34 @@ def byte_size(text: str) -> int:
     return int(float(match[1]) * (1024 if match[3] else 1000) ** (1 + "kmgt".index(match[2] or "g")))
 
 
-def add_variant_flags(parser: argparse.ArgumentParser, default: str = "all") -> None:
-    """`--encoder` and the axes."""
+def add_variant_flags(parser: argparse.ArgumentParser, default: str = "all", suite: bool = False) -> None:
+    """`--encoder` and the axes, which default to the suite's grid or to the paper's."""
     group = parser.add_argument_group("variants", "Each takes several values; an axis left out is swept.")
-    for flag, text in (
-        (
-            "encoder",
-            f"{', '.join(ALL)}; all; {', '.join(controls())}; or package.module:Class (default: {default})",
-        ),
-        ("subwords", ", ".join(SUBWORDS)),
-        ("pool", f"{', '.join(POOLS)}. Only if named: {', '.join(EXTRA_POOLS)}, attention; extra; all"),
-        ("layer", "BERT: 1 to 12, 1..4, 5..8, 9..12. ELMo: 0, 1, 2, all. Only if named: 0, last, 50%%, mix"),
-    ):
-        group.add_argument(f"--{flag}", nargs="+", action="extend", metavar=flag.upper(), help=text)
+    helps = {
+        "encoder": f"{', '.join(ALL)}; all; {', '.join(controls())}; or package.module:Class "
+        f"(default: {default})",
+        "subwords": ", ".join(SUBWORDS),
+        "pool": f"{', '.join(POOLS)}. Only if named: {', '.join(EXTRA_POOLS)}, attention; extra; all",
+        "layer": "BERT: 1 to 12, 1..4, 5..8, 9..12. ELMo: 0, 1, 2, all. Only if named: 0, last, 50%, mix",
+    }
+    if suite:
+        for axis, values in ("subwords", SUBWORDS[:1]), ("pool", SUITE_POOLS), ("layer", SUITE_LAYERS):
+            helps[axis] = f"as for run (default for a transformer: {', '.join(values)})"
+    for flag, text in helps.items():
+        group.add_argument(
+            f"--{flag}", nargs="+", action="extend", metavar=flag.upper(), help=text.replace("%", "%%")
+        )
 
 
-def add_model_flags(parser: argparse.ArgumentParser) -> None:
-    """Which weights stand behind each family, and the seed."""
+def add_model_flags(
+    parser: argparse.ArgumentParser, transformers: str = DEFAULT_TRANSFORMER, checkpoints: str = DEFAULT
+) -> None:
+    """Which weights stand behind each family, and the seed. The arguments name the defaults in the help."""
     group = parser.add_argument_group("models", "Each takes several values.")
     for flag, metavar, text in (
-        ("--model", "NAME|DIR", f"transformers: hub names or folders (default: {DEFAULT_TRANSFORMER})"),
+        ("--model", "NAME|DIR", f"transformers: hub names or folders (default: {transformers})"),
         ("--elmo", "NAME|DIR", "official names, folders or zips (default: the paper's)"),
-        ("--diora", "NAME|FILE", f"checkpoints: {', '.join(CHECKPOINTS)}, or files (default: {DEFAULT})"),
+        ("--diora", "NAME|FILE", f"checkpoints: {', '.join(CHECKPOINTS)}, or files (default: {checkpoints})"),
         ("--diora-cb", "NAME|FILE", "the same, with a codebook"),
     ):
         group.add_argument(flag, nargs="+", metavar=metavar, help=text)
@@ -119,7 +126,7 @@ def out_from(args: argparse.Namespace) -> Path:
 
 
 def sweep_from(
-    args: argparse.Namespace, dataset: Dataset, registry: Registry, tally: Tally, transient: bool = False
+    args: argparse.Namespace, dataset: Dataset, registry: Registry, tally: Tally, transient: str = ""
 ) -> Sweep:
     """A sweep that stores into `--out`, which is made now so that a bad path fails before any work."""
     from probing.records.store import Store

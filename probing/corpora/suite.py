@@ -115,6 +115,8 @@ def _file(
     address = os.environ.get(ADDRESS_VARIABLE, _ADDRESS).rstrip("/")
     url = f"{address}/{source.repository}/{source.commit}/{source.folder}{file}"
     remedy = f"Download {url} elsewhere, save it as DIR/{name}/{file}, and give --data-dir DIR"
+    if others := [other for other in suite_files(name) if other != file]:
+        remedy += f". Do the same for {', '.join(others)}"
     if data_dir is not None and (path := Path(data_dir, name, file).expanduser()).is_file():
         if hashlib.sha256(path.read_bytes()).hexdigest() != sha256:
             raise Unavailable(
@@ -125,7 +127,8 @@ def _file(
         path = cache_root(runtime.cache_dir) / "corpora" / cached_name(name, file)
         return download(url, path, sha256=sha256, offline=runtime.offline)
     except Unavailable as error:
-        raise Unavailable(f"{source.title} is unavailable: {error.reason}", remedy) from None
+        absent = "" if data_dir is None else f"--data-dir has no {name}/{file}, and "
+        raise Unavailable(f"{source.title} is unavailable: {absent}{error.reason}", remedy) from None
 
 
 def _official(files: Sequence[list[Document]]) -> Split:

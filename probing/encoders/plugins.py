@@ -89,7 +89,10 @@ class Plugin(_Checked):
                 log.warning(
                     "%s gives other vectors each time. If it has dropout, call .eval() on its model", name
                 )
-            self.fingerprint = digest(name, self.dim, source_digests(inner), own or [held, _sketch(vectors)])
+            sources = source_digests(inner)
+            self.fingerprint = digest(name, self.dim, sources, own or [held, _sketch(vectors)])
+            # Unlike the sketch, this is the same on every dataset.
+            self.about.setdefault("content", digest(sources, own or held))
             self._blocks = self._true_blocks(sample, spans, vectors)
         if hasattr(inner, "trees"):
             self.trees = _blamed_on(name)(inner.trees)

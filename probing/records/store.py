@@ -21,6 +21,7 @@ from baselines.errors import newer_format
 from baselines.runtime.files import digest, write_atomically
 from probing.records.formats import file_stem, from_content, to_content, to_text
 from probing.records.schema import FORMAT_VERSION, Record, Row
+from probing.tasks import SUITE
 
 PREDICTIONS_VERSION = 1
 _RECORD_NAME = re.compile(r"[A-Za-z0-9_+-]+_[0-9a-f]{12}\.json")
@@ -147,12 +148,16 @@ def _last_used(record: Record) -> str:
     return record.provenance.get("confirmed") or record.provenance.get("created", "")
 
 
-def _rests_on(record: Record) -> dict[tuple[str, ...], str | None]:
+def _rests_on(record: Record) -> dict[tuple[str, ...], object]:
     """The named things behind a result, each with a hash of what it held."""
     if not record.ok:
         return {}
-    row, provenance = record.row, record.provenance
-    return {
+    row, provenance, about = record.row, record.provenance, record.provenance.get("about", {})
+    things: dict[tuple[str, ...], object] = {
         ("data", row.dataset): provenance.get("data_hash"),
-        ("model", row.dataset, row.encoder, row.model): provenance.get("about", {}).get("revision"),
+        ("model", row.dataset, row.encoder, row.model): about.get("revision"),
     }
+    # The leaderboard joins the suite's datasets, so a name must mean one model on all of them.
+    if SUITE.get(row.task) == row.dataset.removesuffix("-quick"):
+        things["model", row.encoder, row.model] = about.get("revision"), about.get("content")
+    return things

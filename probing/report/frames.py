@@ -47,7 +47,7 @@ TEXT_COLUMNS = frozenset(
     f"grid training_seeds name source best_subwords best_pool best_layer {_OF_TASKS} text".split()
 ) - {"clusters", "folds"}
 _COUNTS = "dim clusters seeds variants_tried gold predicted correct spans min_words max_words"
-_COUNTS += " tasks_run parameters width folds"
+_COUNTS += " tasks_run parameters width folds variants_not_run"
 
 
 def frame(lines: Iterable[Line], columns: str) -> pd.DataFrame:

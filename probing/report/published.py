@@ -6,6 +6,7 @@ import gzip
 import json
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from baselines.runtime.files import write_atomically
@@ -27,7 +28,7 @@ def write(records: Sequence[Record]) -> None:
 
 
 def beside(own: Sequence[Record]) -> list[Record]:
-    """The published records that can be compared with `own`, for the families and tasks that it lacks.
+    """The published records that can be compared with `own`, for the families that it lacks.
 
     They must have the same data, metric and version of the task, and be of today's algorithms.
     """
@@ -38,14 +39,17 @@ def beside(own: Sequence[Record]) -> list[Record]:
     protocols = defaultdict(set)
     for record in done:
         protocols[record.row.task].add(_protocol(record))
-    present = {(record.row.task, family(record.row)) for record in done}
+    present = {family(record.row) for record in done}
+    records = [from_content(one, content["format"]) for one in content["records"]]
+    # One record of each family has its cost, and that record's task may not be among those of `own`.
+    costs = {family(one.row): one.provenance for one in records if "words_per_second" in one.provenance}
     return [
-        record
-        for record in (from_content(one, content["format"]) for one in content["records"])
+        replace(record, provenance=costs.get(family(record.row), {}) | record.provenance)
+        for record in records
         if protocols.get(task := record.row.task) == {_protocol(record)}
         and content["tasks"][task] == task_named(task).revision
         and not is_outdated(record)
-        and (task, family(record.row)) not in present
+        and family(record.row) not in present
     ]
 
 

@@ -31,7 +31,7 @@ class Sweep:
         force: compute rows again even if they are stored.
         command: for the records' provenance.
         tally: where it counts its rows, if a run has several sweeps.
-        transient: whether what it adds to the cache is to be taken out again, once its plan is done.
+        transient: its plan's name, if what it adds to the cache is to be taken out once that is done.
     """
 
     def __init__(
@@ -43,10 +43,10 @@ class Sweep:
         force: bool = False,
         command: str = "",
         tally: Tally | None = None,
-        transient: bool = False,
+        transient: str = "",
     ) -> None:
         self.dataset, self.registry, self.store, self.transient = dataset, registry, store, transient
-        source = VectorSource(registry.runtime, afresh=force)
+        source = VectorSource(registry.runtime, afresh=force, owner=transient)
         self.context = Context(dataset, source, registry.seed, vector_memory(source, max_memory))
         self.jobs = Jobs(self.context, registry, command)
         self.ledger = Ledger(store, self.jobs, force, tally or Tally())

@@ -28,7 +28,7 @@ class Kind(NamedTuple):
 _HASH = "[0-9a-f]{20}"
 # What our atomic writes, and those of safetensors, leave behind when they are killed.
 _SCRATCH = r"\.[0-9a-f]{32}\.partial"
-_TENSORS = rf"{_HASH}/({_HASH}\.(safetensors|lock)|{_SCRATCH}|\.tmp[A-Za-z0-9]{{6}})"
+_TENSORS = rf"{_HASH}/({_HASH}\.(safetensors|lock|{_HASH}\.mark)|{_SCRATCH}|\.tmp[A-Za-z0-9]{{6}})"
 _BESIDE_DOWNLOAD = r"(\.partial|\.receipt|\.lock)?"
 _ELMO = (
     rf"hashes/({_HASH}|{_SCRATCH})|(?P<name>\dx\d+_\d+_\d+cnn_\dxhighway(_5\.5B)?)(-{_HASH})?/"

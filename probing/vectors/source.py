@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from functools import partial, reduce
+from collections.abc import Iterable, Sequence
+from functools import reduce
 from operator import mul
 from pathlib import Path
 
@@ -19,6 +19,7 @@ from baselines.runtime.progress import progress
 from baselines.runtime.settings import Runtime
 from baselines.runtime.tensor_files import read_tensors, write_tensors
 from probing.encoders.checks import checked_vectors
+from probing.vectors.marks import Marks
 from probing.vectors.spans import SpanSet, by_sentence
 
 _Located = tuple[int, ...]  # sentence, start, end
@@ -29,18 +30,19 @@ class VectorSource:
 
     Args:
         afresh: discard the vectors and trees that earlier runs kept, as each is first asked for.
+        owner: the name of a plan that will `forget` what it adds to the cache.
 
     Attributes:
         host_memory: the bytes of main memory for vectors that do not fit on a GPU.
     """
 
-    def __init__(self, runtime: Runtime, afresh: bool = False) -> None:
+    def __init__(self, runtime: Runtime, afresh: bool = False, owner: str = "") -> None:
         self._afresh = afresh
         self._discarded: set[Path] = set()
         self.device = resolve_device(runtime.device)
         self.cache = cache_root(runtime.cache_dir)
         self.host_memory = 0
-        self._added: list[Callable[[], None]] = []
+        self._marks = Marks(self.cache, owner) if owner else None
         self._precision = runtime.precision
         self._expected: dict[str, set[_Located]] = defaultdict(set)
 
@@ -59,15 +61,16 @@ class VectorSource:
         for storage in storages.values():
             chunks = [c for spans in span_sets for c in spans.chunks if storage.disk_needed(c.sentences)]
             for chunk in progress(chunks, label="hidden states", unit="chunk"):
-                self._added.append(partial(storage.forget, chunk.sentences))
+                if self._marks:
+                    self._marks.add(storage.path(chunk.sentences))
                 storage.fill(chunk.sentences)
             if chunks and isinstance(storage, Backbone):
                 storage.unload()
 
     def forget(self) -> None:
-        """Take the hidden states and vectors that it has added out of the cache."""
-        while self._added:
-            self._added.pop()()
+        """Take the hidden states and vectors that its owner has added out of the cache."""
+        if self._marks:
+            self._marks.delete_files()
 
     def _spans(self, encoder: PhraseEncoder, chunk: SpanSet) -> Tensor:
         if encoder.cheap:
@@ -76,13 +79,13 @@ class VectorSource:
         wanted = _located(chunk)
         spans, vectors = _kept(path, encoder.dim)
         if not set(wanted).issubset(spans):
+            if self._marks and not spans:
+                self._marks.add(path)
             with cache_lock(path.with_suffix(".lock")):
                 spans, vectors = _kept(path, encoder.dim)
                 if new := sorted(self._expected[chunk.text_key].union(wanted).difference(spans)):
                     fresh = checked_vectors(encoder, chunk.sentences, by_sentence(new, len(chunk.sentences)))
                     vectors = torch.cat([vectors, fresh.cpu()])
-                    if not spans:
-                        self._added.append(partial(path.unlink, missing_ok=True))
                     spans += new
                     write_tensors(path, {"spans": torch.tensor(spans, dtype=torch.int32), "vectors": vectors})
         row = {span: number for number, span in enumerate(spans)}

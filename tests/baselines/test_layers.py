@@ -97,7 +97,7 @@ def test_the_disk_needed_follows_the_text_and_the_layers(backbone):
     assert model.disk_needed(SENTENCES) == 2 * both
 
 
-def test_the_cache_holds_the_expected_layers_until_it_is_told_to_forget(backbone, passes, tmp_path):
+def test_the_cache_holds_the_expected_layers(backbone, passes, tmp_path):
     first, later = backbone(True), backbone(True)
     first.expect([2])
     one_layer = first.disk_needed(SENTENCES)
@@ -107,13 +107,7 @@ def test_the_cache_holds_the_expected_layers_until_it_is_told_to_forget(backbone
     later.fill(SENTENCES)
     (path,) = tmp_path.glob("states/*/*.safetensors")
     assert tensor_names(path) == {"1", "2", "4", "words", "ends"} and passes == [[2], [1, 4]]
-
-    other = TransformerBackbone(first._pretrained, random_seed=0, store=True)
-    other.fill(SENTENCES)
-    before = later.states(SENTENCES, 4).layers[4]
-    later.forget(SENTENCES)
-    assert [folder.name for folder in (tmp_path / "states").iterdir()] == [other.fingerprint]
-    assert torch.equal(later.states(SENTENCES, 4).layers[4], before)
+    assert later.path(SENTENCES) == path
 
 
 def test_elmo_stops_too(tmp_path):

@@ -173,7 +173,7 @@ def site(write, tmp_path, monkeypatch):
 def test_downloading_checks_the_hash_and_fills_the_cache(site, tmp_path, write):
     online = Runtime(cache_dir=tmp_path / "cache")
     offline = replace(online, offline=True)
-    with pytest.raises(Unavailable, match="offline.*DIR/bird/BiRD.txt.*--data-dir"):
+    with pytest.raises(Unavailable, match="has no bird/BiRD.txt.*offline.*DIR/bird/BiRD.txt.*--data-dir"):
         suite.load_suite_data("bird", tmp_path, offline)
     site.write_text(SCORES + "a,b,1\n")
     with pytest.raises(Unavailable, match="BiRD is unavailable"):

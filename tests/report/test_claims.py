@@ -63,6 +63,7 @@ def test_unit_length_is_reported_for_both_answers(both):
     tables = named([*both, *bert("max", 45, scaling="unit")])
     assert lines(tables["cluster-unit-summary"])["BERT-base"][-1] == "word pooling, max, layer 6"
     assert lines(tables["cluster-unit-all-summary"])["BERT-base"][-1] == "word pooling, first, layer 6"
+    assert "are of vectors without scaling" in " ".join(tables["cluster-unit-all-summary"].notes)
     assert {"BERT-base, unit length", "BERT-base, all variants, unit length"} < set(lines(tables["table-1"]))
 
 
@@ -105,7 +106,7 @@ def test_a_gap_between_checkpoints_must_hold_over_training_seeds(monkeypatch, wi
     assert all_frames(Results(records))["pairs.csv"].training_seeds.tolist() == [expected]
     text = said(records)
     assert ("significantly ahead" in text) == (expected == "holds") and "60.0–62.0" in text
-    assert ("not shown to hold over training seeds" in text.split("Encoder")[0]) == (expected != "holds")
+    assert ("may be due to the training seed" in text.split("Encoder")[0]) == (expected != "holds")
 
 
 def test_poolings_have_their_own_medians_and_tests():

@@ -104,6 +104,23 @@ def test_your_own_run_of_a_published_model_replaces_it():
     published.write(suite_records(Results(OURS)))
     again = suite({("bert", BERT): 60}, tasks=["relations"], layers=[4], pools=["first"])
     assert board(again).loc[BERT, ["source", "relations"]].tolist() == ["own", again[0].score]
+    frame = board([*again, *YOURS])
+    assert frame.tasks_run[BERT] == 1 and frame.entities.isna()[BERT] and frame.tasks_run[ROBERTA] == 3
+
+
+def test_published_models_show_their_cost_whichever_tasks_you_ran():
+    records = suite({("bert", BERT): 90})
+    for record in records[1:]:
+        del record.provenance["parameters"], record.provenance["words_per_second"]
+    published.write(suite_records(Results(records)))
+    assert board(YOURS).loc[BERT, ["parameters", "words_per_second"]].tolist() == [110_000_000, 900]
+
+
+@pytest.mark.parametrize("task", SUITE)
+def test_each_tasks_table_shows_its_score(task):
+    records = suite({("bert", BERT): 90, ("diora", "shipped"): 70}, tasks=[task])
+    tables = [block for block in walk(outline(Results(records), HEADLINE)[1:]) if isinstance(block, Table)]
+    assert lines(tables[0])["BERT-base"][0] == f"{leaderboard(Results(records)).lines[0][task]:.1f}"
 
 
 @pytest.mark.parametrize("change", ["data", "task", "method", "encoder"])

@@ -1,6 +1,7 @@
 import re
 from collections import Counter
 from functools import partialmethod
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
@@ -9,6 +10,7 @@ from sklearn.preprocessing import Normalizer, StandardScaler
 
 from baselines import variants
 from baselines.pooling import POOLS
+from baselines.runtime import progress
 from baselines.runtime.progress import _Logged
 from baselines.runtime.settings import Runtime
 from probing import evaluate
@@ -265,7 +267,21 @@ def test_off_a_terminal_progress_is_logged(run, monkeypatch):
     monkeypatch.setattr("baselines.runtime.progress._SECONDS_BETWEEN_LINES", 0)
     # A fit can end before tqdm's first refresh, a tenth of a second in.
     monkeypatch.setattr(_Logged, "__init__", partialmethod(_Logged.__init__, mininterval=0))
-    assert re.search(r"(?m)^\[\d\d:\d\d\] variants \d+%; probes \d+%$", run(*TWO_ROWS)[2])
+    assert re.search(r"(?m)^\[\d\d:\d\d\] variants \d+%; fitting \d+%$", run(*TWO_ROWS)[2])
+
+
+def test_short_stages_add_up_to_a_progress_line(monkeypatch, caplog):
+    clock = SimpleNamespace(now=0)
+    monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    caplog.set_level("INFO", progress.__name__)
+    progress.start_clock()
+    for stage in "abcdef":
+        with progress.progress(total=2, label=stage, mininterval=0) as bar:
+            clock.now += 25
+            bar.update()
+    monkeypatch.undo()
+    progress.start_clock()
+    assert caplog.messages == ["[01:15] c 50%", "[02:30] f 50%"]
 
 
 def test_unit_scaling_clusters_standardised_vectors_of_length_one(treebank, tmp_path):

@@ -91,6 +91,43 @@ def test_every_task_runs_and_the_cache_does_not_grow(run, table, tmp_path):
     assert "0 rows computed" in run("--encoder", "bert", "tests.tiny_models:Edges")[2]
 
 
+@pytest.mark.parametrize("encoders", [["bert"], ["tests.tiny_models:Edges", "bert"]])
+def test_a_resumed_run_deletes_what_the_stopped_one_cached(
+    run, command, flags, tmp_path, monkeypatch, encoders
+):
+    def cached():
+        return {path for path in (tmp_path / "cache").glob("*/*/*") if path.suffix != ".lock"}
+
+    def interrupt(*args):
+        raise KeyboardInterrupt
+
+    other = "--model", write_random_bert(tmp_path / "other", seed=3), "--layer", "1", "--pool", "avg"
+    assert command("run", *flags, "--encoder", "bert", *other)[0] == 0
+    before, line = cached(), ("--task", "entities", "--encoder", *encoders)
+    with monkeypatch.context() as patch:
+        patch.setattr("probing.methods.probes.experiment.fit_linear", interrupt)
+        assert run(*line)[0] == 130
+    assert cached() > before
+    assert run(*line)[0] == 0 and cached() == before
+
+
+@pytest.mark.parametrize("change", ["weights", "code"])
+def test_a_mean_is_never_over_two_models_of_one_name(run, table, tmp_path, monkeypatch, change):
+    model = write_random_bert(tmp_path / "mine", seed=1)
+    line = ("--model", model, "--encoder", "bert", "tests.tiny_models:Edges", "--pool", "avg", "--task")
+    assert run(*line, "entities", "similarity")[0] == 0 and set(table("leaderboard").tasks_run) == {2}
+    if change == "weights":
+        write_random_bert(model, seed=2)
+    else:
+        monkeypatch.setattr("probing.encoders.plugins.source_digests", lambda inner: ["edited"])
+    out = run(*line, "similarity")[1]
+    board = table("leaderboard").set_index("encoder").sort_index()
+    assert list(board.tasks_run) == ([1, 2] if change == "weights" else [2, 1])
+    changed = board[board.tasks_run == 1].iloc[0]
+    assert changed["mean"] == changed.similarity and "the model has changed since" in " ".join(out.split())
+    assert run(*line, "entities")[0] == 0 and set(table("leaderboard").tasks_run) == {2}
+
+
 def test_a_row_that_all_models_share_is_counted_once(run, tmp_path):
     flags = "--encoder", "bert", "tests.tiny_models:Edges", "--task", "entities"
     assert "Rows: 3 to compute, 0 already stored" in run(*flags, "--dry-run")[1]

@@ -68,7 +68,7 @@ def fit_together(
     numbers = torch.arange(classes, device=device)[:, None]
 
     steps = schedule(len(labels), effort.epochs, effort.fewest_steps, seed)
-    for start, stop, rate in progress(steps, label="probes"):
+    for start, stop, rate in progress(steps, label="fitting"):
         blocks = {b: train.blocks[b].read(start, stop) for b in users}
         # With the rows last, the softmax over a few classes runs on whole vector registers.
         logits = prior.new_zeros(len(fits), classes, stop - start)
