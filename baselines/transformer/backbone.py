@@ -57,6 +57,11 @@ class TransformerBackbone(Backbone):
     def parameters(self) -> int:
         return self._pretrained.parameters
 
+    @property
+    def share_run(self) -> float:
+        """Embeddings are only looked up, and can be most of a shallow or multilingual model."""
+        return super().share_run * (1 - self._pretrained.embedding_parameters / self.parameters)
+
     def rows(self, sentences: Sentences) -> int:
         pieces = sum(len(aligned.ids) for aligned in split_sentences(self._pretrained.tokenizer, sentences))
         return pieces + len(sentences) * len(self._before + self._after)

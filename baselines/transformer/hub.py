@@ -84,13 +84,22 @@ class Pretrained:
         """The width of a hidden state."""
         return self._size("hidden_size")
 
-    @cached_property
+    @property
     def parameters(self) -> int:
         """The number of weights in what `load_model` gives. Counting them loads none."""
+        return sum(weight.numel() for weight in self._skeleton.parameters())
+
+    @property
+    def embedding_parameters(self) -> int:
+        """Those of them that are the pieces' input embeddings."""
+        return sum(weight.numel() for weight in self._skeleton.get_input_embeddings().parameters())
+
+    @cached_property
+    def _skeleton(self) -> Any:
         import torch
 
         with self._loading("configuration"), torch.device("meta"):
-            return sum(weight.numel() for weight in self._text_stack(self._untrained()).parameters())
+            return self._text_stack(self._untrained())
 
     @cached_property
     def tokenizer(self) -> Any:

@@ -61,7 +61,8 @@ class Leaderboard:
             )
             best = {int(own["layer"]): own for own in single}
             for layer in sorted(best) if len(best) > 1 else ():
-                yield Line(best[layer], rank=rank, share=100 * layer / (member["depth"] or max(best)))
+                share = 100 * layer / (member["depth"] or max(best))
+                yield Line(best[layer], rank=rank, share=share, source=member["source"])
 
     def poolings(self) -> Iterator[Line]:
         """For each pooling and task, its `loss` on dev against an encoder's best, averaged over encoders."""

@@ -98,6 +98,8 @@ def test_your_model_appears_among_the_published_ones(tmp_path):
     assert set(frame.tasks_run) == {2} and frame.relations.isna().all()
     table = next(block for block in walk(outline(Results(YOURS), HEADLINE)) if isinstance(block, Table))
     assert [name for name in lines(table) if "yours" in name] == ["mine (yours)"]
+    curves = {point["name"] for point in named(YOURS)["depth_entities"].plot.points}
+    assert curves == {"BERT-base", "RoBERTa-base", "mine (yours)"}
 
 
 def test_your_own_run_of_a_published_model_replaces_it():

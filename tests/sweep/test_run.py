@@ -1,4 +1,5 @@
 import re
+import shutil
 from collections import Counter
 from functools import partialmethod
 from types import SimpleNamespace
@@ -7,6 +8,7 @@ import pandas as pd
 import pytest
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import Normalizer, StandardScaler
+from transformers import AutoModel
 
 from baselines import variants
 from baselines.pooling import POOLS
@@ -261,6 +263,17 @@ def test_the_estimate_counts_only_the_layers_that_run(run, monkeypatch):
     line = ("--encoder", "bert", "--pool", "avg", "--subwords", "mean", "--dry-run", "--layer")
     one, two, six = (float(run(*line, layer)[1]) for layer in "126")
     assert two > one and six - one == pytest.approx(5 * (two - one))
+
+
+def test_the_estimate_does_not_grow_with_the_vocabulary(run, tiny_bert, tmp_path, monkeypatch):
+    monkeypatch.setattr("probing.sweep.forecast.Forecast.__str__", lambda self: str(self.operations))
+    model = AutoModel.from_pretrained(tiny_bert)
+    model.resize_token_embeddings(50_000, mean_resizing=False)
+    model.save_pretrained(shutil.copytree(tiny_bert, tmp_path / "large"))
+    small, large = (
+        float(run(*TWO_ROWS, "--dry-run", "--model", m)[1]) for m in (tiny_bert, tmp_path / "large")
+    )
+    assert large == pytest.approx(small)
 
 
 def test_off_a_terminal_progress_is_logged(run, monkeypatch):
