@@ -24,7 +24,8 @@ from probing.vectors.blocks import Group
 
 # Loading the libraries and a model, and drawing the report.
 _FIXED_SECONDS = 20
-_TIMED_SECONDS = 0.5
+# The system may keep a new process's threads on one core for a second.
+_TIMED_SECONDS = 2
 # A long run keeps up this share of the best speed that a short test finds.
 _SUSTAINED = 0.65
 
