@@ -24,8 +24,9 @@ from probing.vectors.blocks import Group
 
 # Loading the libraries and a model, and drawing the report.
 _FIXED_SECONDS = 20
-# The system may keep a new process's threads on one core for a second.
-_TIMED_SECONDS = 2
+# A new process can have one core's speed for its first second, so before a long run it is timed for two.
+_TIMED_SECONDS, _BRIEFLY_TIMED_SECONDS = 2, 0.1
+_LONG_OPERATIONS = 1e12
 # A long run keeps up this share of the best speed that a short test finds.
 _SUSTAINED = 0.65
 
@@ -89,7 +90,6 @@ class Rehearsal(Sweep):
 
     def _add(self, batch: Batch) -> None:
         forecast, context = self._forecast, self.context
-        forecast.speed = _speed(context.source.device)
         for key, (size, encoder, sentences) in cache_needs(
             context.source, batch.encoders, batch.span_sets
         ).items():
@@ -99,6 +99,8 @@ class Rehearsal(Sweep):
         for experiment, jobs in batch.steps:
             if encoders := [job.encoder for job in jobs if job.encoder]:
                 forecast.operations += experiment.operations(Group.of(encoders))
+        seconds = _TIMED_SECONDS if forecast.operations > _LONG_OPERATIONS else _BRIEFLY_TIMED_SECONDS
+        forecast.speed = _speed(context.source.device, seconds)
         forecast.memory = max(forecast.memory, min(batch.size, context.memory))
         forecast.disk = max(
             forecast.disk, self._disk_before + sum(self._needs.values()) + self._scratch(batch)
@@ -125,12 +127,12 @@ def _encoding(encoder: PhraseEncoder, sentences: Sentences) -> float:
 
 
 @cache
-def _speed(device: torch.device) -> float:
+def _speed(device: torch.device, seconds: float) -> float:
     """Operations a second in a large product, at best. The first ones of a process can take twice as long."""
     size = 1024 if device.type == "cpu" else 4096
     matrix = torch.ones(size, size, device=device)
     times: list[float] = []
-    while len(times) < 4 or sum(times) < _TIMED_SECONDS:
+    while len(times) < 4 or sum(times) < seconds:
         start = time.perf_counter()
         float(linear(matrix, matrix)[0, 0])
         times.append(time.perf_counter() - start)
