@@ -59,7 +59,8 @@ def summarise(args: argparse.Namespace, records: Sequence[Record]) -> str:
     """The answer, from all that the folder holds."""
     from probing.report import headline
 
-    return headline(sweep_flags.out_from(args))
+    caution = "\n\n--quick scores a few sentences: it checks the set-up, and cannot rank models"
+    return headline(sweep_flags.out_from(args)) + caution * args.quick
 
 
 if __name__ == "__main__":

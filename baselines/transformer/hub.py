@@ -87,19 +87,21 @@ class Pretrained:
     @property
     def parameters(self) -> int:
         """The number of weights in what `load_model` gives. Counting them loads none."""
-        return sum(weight.numel() for weight in self._skeleton.parameters())
+        return self._counts[0]
 
     @property
     def embedding_parameters(self) -> int:
-        """Those of them that are the pieces' input embeddings."""
-        return sum(weight.numel() for weight in self._skeleton.get_input_embeddings().parameters())
+        """Those of them that are in lookup tables."""
+        return self._counts[1]
 
     @cached_property
-    def _skeleton(self) -> Any:
+    def _counts(self) -> tuple[int, int]:
         import torch
 
         with self._loading("configuration"), torch.device("meta"):
-            return self._text_stack(self._untrained())
+            model = self._text_stack(self._untrained())
+        tables = {part.weight for part in model.modules() if isinstance(part, torch.nn.Embedding)}
+        return sum(map(torch.numel, model.parameters())), sum(map(torch.numel, tables))
 
     @cached_property
     def tokenizer(self) -> Any:

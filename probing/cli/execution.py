@@ -108,8 +108,6 @@ def run_here(
     records = _do(work, costs)
     write_tables(out_from(args), tally)
     show(summarise(args, records))
-    if getattr(args, "quick", False):
-        log.info("--quick scores a few sentences: it checks the set-up, and cannot rank models")
     return report_problems(tally)
 
 

@@ -13,6 +13,9 @@ NOT_RUN = "not run: "
 BOUNDS = ("upper-bound", "majority")
 
 PAPER_CLUSTERS = 25
+# Ends the name of a dataset that `--quick` sampled.
+QUICK = "-quick"
+COSTS = ("parameters", "words_per_second", "depth")  # of a model, in `Provenance`
 
 
 @dataclass(frozen=True, order=True)

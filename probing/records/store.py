@@ -20,7 +20,7 @@ import numpy as np
 from baselines.errors import newer_format
 from baselines.runtime.files import digest, write_atomically
 from probing.records.formats import file_stem, from_content, to_content, to_text
-from probing.records.schema import FORMAT_VERSION, Record, Row
+from probing.records.schema import FORMAT_VERSION, QUICK, Record, Row
 from probing.tasks import SUITE
 
 PREDICTIONS_VERSION = 1
@@ -158,6 +158,6 @@ def _rests_on(record: Record) -> dict[tuple[str, ...], object]:
         ("model", row.dataset, row.encoder, row.model): about.get("revision"),
     }
     # The leaderboard joins the suite's datasets, so a name must mean one model on all of them.
-    if SUITE.get(row.task) == row.dataset.removesuffix("-quick"):
+    if SUITE.get(row.task) == row.dataset.removesuffix(QUICK):
         things["model", row.encoder, row.model] = about.get("revision"), about.get("content")
     return things

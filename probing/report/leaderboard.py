@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import lru_cache
 from statistics import fmean
 
-from probing.records.schema import Record, Row
+from probing.records.schema import COSTS, QUICK, Record, Row
 from probing.report import published
 from probing.report.tidy import Line, Results, Standings
 from probing.statistics.comparisons import kind
@@ -96,7 +96,7 @@ class Leaderboard:
         tried = [own for lines in self._tried[name].values() for own in lines]
         line["outdated"] = "yes" * any(own["outdated"] for own in (*found.values(), *tried))
         line["width"] = min((own["dim"] for own in tried if own["dim"]), default=None)
-        for cost in ("parameters", "words_per_second", "depth"):
+        for cost in COSTS:
             line[cost] = next(filter(None, (own["record"].provenance.get(cost) for own in tried)), None)
         return Line(line | self._advice(name, found))
 
@@ -137,7 +137,7 @@ def _swept(where: Row) -> Row:
 def _tested(results: Results) -> dict[str, Standings]:
     """Each task's comparison on test: on its dataset, or else on the sample of it that `--quick` takes."""
     by_setup = {one.setup: one.answers[-1] for one in results.standings}
-    for suffix in ("", "-quick"):
+    for suffix in ("", QUICK):
         swept = (sweep_setup(task_named(task).method, data + suffix, task) for task, data in SUITE.items())
         setups = (replace(where, split=where.split and "test") for where in swept)
         if found := {where.task: by_setup[where] for where in setups if where in by_setup}:

@@ -8,12 +8,13 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from baselines.runtime.files import write_atomically
 from probing.methods.table import is_outdated
 from probing.records.formats import from_content, to_content
-from probing.records.schema import FORMAT_VERSION, Record
-from probing.statistics.selection import family
+from probing.records.schema import COSTS, FORMAT_VERSION, Record
+from probing.statistics.selection import Family, family
 from probing.tasks import task_named
 
 PATH = Path(__file__).with_name("published.json.gz")
@@ -42,9 +43,11 @@ def beside(own: Sequence[Record]) -> list[Record]:
     present = {family(record.row) for record in done}
     records = [from_content(one, content["format"]) for one in content["records"]]
     # One record of each family has its cost, and that record's task may not be among those of `own`.
-    costs = {family(one.row): one.provenance for one in records if "words_per_second" in one.provenance}
+    costs: dict[Family, Any] = defaultdict(dict)
+    for one in records:
+        costs[family(one.row)] |= {cost: value for cost, value in one.provenance.items() if cost in COSTS}
     return [
-        replace(record, provenance=costs.get(family(record.row), {}) | record.provenance)
+        replace(record, provenance=costs[family(record.row)] | record.provenance)
         for record in records
         if protocols.get(task := record.row.task) == {_protocol(record)}
         and content["tasks"][task] == task_named(task).revision

@@ -6,6 +6,7 @@ import random
 from dataclasses import replace
 
 from probing.corpora.types import Dataset, Sentence
+from probing.records.schema import QUICK
 
 QUICK_SENTENCES = {"train": 160, "dev": 60, "test": 80}
 QUICK_WORDS = 40
@@ -23,7 +24,7 @@ def sampled(dataset: Dataset) -> Dataset:
         return tuple(random.Random(0).sample(short, min(len(short), QUICK_SENTENCES[split])))
 
     how = f"{dataset.split_method}; then a random sample of each split's short sentences"
-    name = f"{dataset.name}-quick"
+    name = dataset.name + QUICK
     return replace(
         dataset, name=name, train=sample("train"), dev=sample("dev"), test=sample("test"), split_method=how
     )

@@ -5,13 +5,14 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from transformers import AutoModel, AutoTokenizer
+from transformers import AutoModel, AutoTokenizer, CanineConfig
 
 from baselines import Variant, load
 from baselines.backbone import _halved
 from baselines.errors import Inapplicable, UserError
 from baselines.runtime.settings import Runtime
 from baselines.transformer.backbone import TransformerBackbone
+from baselines.transformer.hub import Pretrained
 from baselines.transformer.subwords import windows
 from probing.encoders.registry import Registry
 from tests import tiny_models
@@ -58,6 +59,14 @@ def test_other_architectures_match_the_naive_version(kind, tmp_path):
     assert check_against_naive(folder) == 2 * 2 * (6 if kind == "deberta_v3" else 5)
     for control in (Variant("bert-random", "mean", "avg", "2"), Variant("bert-ci", "", "avg")):
         assert load(control, model=folder).encode([["the", "cat"]], [[(0, 2)]]).shape == (1, 16)
+
+
+def test_the_weights_of_a_model_without_a_vocabulary_are_counted(tmp_path):
+    config = CanineConfig(hidden_size=16, num_hidden_layers=1, num_attention_heads=2, num_hash_buckets=10)
+    config.save_pretrained(tmp_path)
+    pretrained = Pretrained(tmp_path, Runtime())
+    assert pretrained.parameters == AutoModel.from_config(config).num_parameters()
+    assert pretrained.embedding_parameters == 16 * (10 + 10 + config.type_vocab_size)
 
 
 def test_real_bert_matches_the_naive_version():
