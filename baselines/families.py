@@ -16,7 +16,7 @@ from baselines.elmo.shipped import MINI
 from baselines.encoder import AXES, MIX, PhraseEncoder, Variant
 from baselines.errors import Inapplicable, Unavailable, UserError, unknown_name
 from baselines.pooling import ATTENTION, EXTRA_POOLS, PHRASE, POOLS, SENTENCE, SENTENCE_POOLS
-from baselines.runtime.settings import DEFAULT_TRANSFORMER, PAPER_ELMO, READINGS, TYPED, Runtime
+from baselines.runtime.settings import DEFAULT_TRANSFORMER, PAPER_ELMO, PROMPTED, READINGS, Runtime
 from baselines.transformer.hub import Pretrained
 
 if TYPE_CHECKING:
@@ -340,7 +340,7 @@ class Loader:
     runtime: Runtime
     seed: int = 0
     store: bool = False
-    reading: str = TYPED
+    reading: str = PROMPTED
     sources: dict[str, Mapping[str, str]] = field(default_factory=dict)
     _opened: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 

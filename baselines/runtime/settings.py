@@ -14,7 +14,7 @@ PAPER_ELMO = "2x4096_512_2048cnn_2xhighway"
 # sentence-transformers model as that library defines, with the prompt that its authors ask for.
 # Saved classifiers may have been fitted with the others. `typed`: the same, with no prompt that the model's
 # files lack. `joined`: what its tokenizer gives for `" ".join(words)`, in padded batches.
-READINGS = TYPED, UNPROMPTED, JOINED = "prompted", "typed", "joined"
+READINGS = PROMPTED, AS_TYPED, JOINED = "prompted", "typed", "joined"
 
 
 @dataclass(frozen=True)

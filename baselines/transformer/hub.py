@@ -12,7 +12,7 @@ import msgspec
 from baselines.errors import UserError
 from baselines.runtime.downloads import ADAPTER, CONFIG, MODULES, PINNED, Repository
 from baselines.runtime.files import digest
-from baselines.runtime.settings import JOINED, TYPED, Runtime
+from baselines.runtime.settings import JOINED, PROMPTED, Runtime
 
 if TYPE_CHECKING:
     import torch
@@ -52,7 +52,7 @@ class Pretrained:
         fingerprint: identifies the transformer and a sentence model's later steps.
     """
 
-    def __init__(self, name: str, runtime: Runtime, reading: str = TYPED) -> None:
+    def __init__(self, name: str, runtime: Runtime, reading: str = PROMPTED) -> None:
         self.files = self._base = files = Repository(str(name), runtime)
         self.name, self.runtime, self.reading, self.subfolder = files.name, runtime, reading, ""
         config = files.json(CONFIG)
@@ -101,7 +101,7 @@ class Pretrained:
     @property
     def card_prompt(self) -> str:
         """What its card says to put before each text, where sentence-transformers leaves that to the user."""
-        return PROMPTS.get(self.name.lower(), "") if self.files.commit and self.reading == TYPED else ""
+        return PROMPTS.get(self.name.lower(), "") if self.files.commit and self.reading == PROMPTED else ""
 
     @cached_property
     def config(self) -> Any:

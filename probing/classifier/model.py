@@ -23,7 +23,7 @@ from baselines.encoder import Spans
 from baselines.errors import Unavailable, UserError, newer_format, unknown_name
 from baselines.runtime.files import write_atomically
 from baselines.runtime.progress import progress, share_done
-from baselines.runtime.settings import JOINED, TYPED
+from baselines.runtime.settings import JOINED, PROMPTED
 from probing.classifier.answers import TEXT_WRITERS, Answering, as_frame, predicted_rows, tag_rows
 from probing.classifier.finder import ROLES, SHAPES, Finder
 from probing.classifier.span_scores import found_phrases
@@ -78,7 +78,7 @@ class Description(msgspec.Struct, frozen=True):
     in_context: bool
     strength: float
     examples: int
-    reading: str = TYPED
+    reading: str = PROMPTED
     scores: dict[str, float] = {}
     mistakes_hash: str = ""
     temperature: Annotated[float, msgspec.Meta(gt=0)] = 1.0

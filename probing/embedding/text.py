@@ -29,7 +29,7 @@ from baselines.errors import UserError
 from baselines.families import TRANSFORMERS, Weights
 from baselines.runtime.devices import arithmetic
 from baselines.runtime.progress import progress
-from baselines.runtime.settings import TYPED, Runtime
+from baselines.runtime.settings import PROMPTED, Runtime
 from probing.corpora.raw_text import place_spans, whole_phrase
 from probing.embedding import DEFAULT, USUAL, USUAL_FOR_DECODERS
 from probing.encoders.families import FAMILIES
@@ -119,7 +119,7 @@ def load_encoder(
     layer: str | int | None = None,
     elmo: PathLike | None = None,
     seed: int = 0,
-    reading: str = TYPED,
+    reading: str = PROMPTED,
     device: str = "cpu",
     precision: str = "float32",
     cache_dir: PathLike | None = None,

@@ -10,7 +10,7 @@ from typing import Any
 from baselines.encoder import PhraseEncoder, Sentences, Variant
 from baselines.errors import UserError, unknown_name
 from baselines.families import GENERAL_CONTROLS, Loader, check_values
-from baselines.runtime.settings import TYPED, Runtime
+from baselines.runtime.settings import PROMPTED, Runtime
 from probing.encoders.families import ALL, FAMILIES, model_label
 from probing.records.schema import BOUNDS
 
@@ -36,7 +36,7 @@ class Registry(Loader):
         models: Mapping[str, Sequence[str] | Mapping[str, str] | None] | None = None,
         objects: Mapping[str, Any] | None = None,
         store: bool = True,
-        reading: str = TYPED,
+        reading: str = PROMPTED,
     ) -> None:
         super().__init__(runtime, seed, store, reading)
         self._plugins = dict(objects or {})

@@ -19,7 +19,7 @@ from sentence_transformers.sentence_transformer.modules import (
 from baselines import load
 from baselines.errors import Inapplicable, UserError
 from baselines.runtime.downloads import PINNED
-from baselines.runtime.settings import TYPED
+from baselines.runtime.settings import PROMPTED
 from probing import PhraseVectorizer, load_encoder
 from probing.embedding import DEFAULT
 from tests.baselines import tiny
@@ -54,7 +54,7 @@ def test_e5_gets_the_prefix_of_its_card_unless_a_classifier_was_fitted_without()
     name, texts = "intfloat/e5-small-v2", ["St. Mary's Hospital", "heart attack"]
     library, ours, former = (
         SentenceTransformer(name, device="cpu"),
-        *(load_encoder(model=name, reading=reading) for reading in (TYPED, "typed")),
+        *(load_encoder(model=name, reading=reading) for reading in (PROMPTED, "typed")),
     )
     np.testing.assert_allclose(ours.embed(texts), library.encode(texts, prompt="query: "), atol=2e-5)
     np.testing.assert_allclose(former.embed(texts), library.encode(texts), atol=2e-5)
