@@ -22,7 +22,7 @@ from probing.cli.answers import add_answer_flags, answer_stream
 from probing.cli.main import launch, refuse_given
 
 if TYPE_CHECKING:
-    from probing.matching.tables import Names
+    from probing.corpora.names import Names
 
 # The reading flags that the dictionary has apart from INPUT, as --among-NAME.
 _OWN_FLAGS = ("columns", "encoding", "format")
@@ -67,7 +67,7 @@ def run(args: argparse.Namespace) -> int:
             among = _read_dictionary(args)
             status |= flags.exit_status(among.file, "no place in the dictionary") if among.file else 0
             if args.score:  # Missing answers are refused before the encoding, which may take minutes.
-                known.right_entries(names, among)
+                known.right_rows(names, among)
             encode = CachedVectors(flags.encoder_from(args), args.cache_dir)
             matches = tables.search(names.phrases, among, encode, args.top)
             tables.write_table(out, tables.match_table(names, among, matches, args.min_probability, args.top))

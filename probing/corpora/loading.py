@@ -22,10 +22,7 @@ from probing.corpora.downloads import CORPORA, WSJ_SAMPLE, cached_corpus
 from probing.corpora.formats import FORMATS, check_options, identify, open_files, read_documents, tree_files
 from probing.corpora.formats.annotations import respellings
 from probing.corpora.formats.conll import NUMBERING
-from probing.corpora.formats.matching import ID_HEADERS, as_name, in_dictionary
-from probing.corpora.formats.similarity import columns_under
 from probing.corpora.formats.trees import RawTree, raw_trees, read_treebank
-from probing.corpora.phrases import read_phrases
 from probing.corpora.sources import (
     STANDARD_INPUT,
     ReadOptions,
@@ -49,7 +46,6 @@ from probing.corpora.types import (
     SPLITS,
     Dataset,
     FaultLog,
-    Malformed,
     NotText,
     Sentence,
     Unrelated,
@@ -135,10 +131,9 @@ def load_corpus(
     parts = {part: read_documents(source, options, faults) for part, source in sources.items()}
     dictionary: tuple[Words, ...] = ()
     if all(document.format == "matching" for documents in parts.values() for document in documents):
-        entries = None if among is None else _read_dictionary(among, options, faults)
-        parts, dictionary = in_dictionary(parts, entries, faults)
-        if not all(parts.values()):
-            raise UserError("the dictionary has none of the names' entries")
+        from probing.corpora.names import in_dictionary
+
+        parts, dictionary = in_dictionary(parts, among, options, faults)
     faults.warn()
     if piped:
         # A pipe has no name, so its content has to tell it from the next one.
@@ -149,26 +144,6 @@ def load_corpus(
     _check_plausible(corpus, faults.leaves_dropped, described(paths[:3]))
     _warn_of_labels(corpus)
     return corpus
-
-
-def _read_dictionary(source: Source, options: ReadOptions, faults: FaultLog) -> Iterator[tuple[Words, str]]:
-    """Each entry of a list or table of phrases, with what its column `id` holds."""
-    try:
-        phrases = read_phrases(source, context=False, encoding=options.encoding)
-    except Malformed as error:
-        cause = error.cause.partition(". ")[0]
-        advice = "--columns is for --data: head the dictionary's names `phrase`" * (
-            "--columns" in error.cause
-        )
-        raise Malformed(error.file, error.line, f"{cause}. {advice}" if advice else error.cause) from None
-    ids = columns_under(phrases.header, {"id": ID_HEADERS}, {})
-    if ids:
-        log.info("%s: the entries' ids are in the column %s", described(source), phrases.header[ids["id"]])
-    for row in (row for chunk in phrases.chunks() for row in chunk):
-        if row.problem:
-            faults.reject(Malformed(row.file, row.line, row.problem))
-        else:
-            yield as_name(row.phrase).words, row.cells[ids["id"]].strip() if ids else ""
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from baselines.errors import Unavailable, unknown_name
 from baselines.runtime.files import cache_root
 from baselines.runtime.settings import Runtime
 from probing.corpora.formats import read_documents
-from probing.corpora.formats.matching import as_name, matched
+from probing.corpora.formats.pair_tables import as_name, matched
 from probing.corpora.sources import ReadOptions
 from probing.corpora.splits import Document, Split, sentences_of, split_similarity
 from probing.corpora.types import Dataset, FaultLog, Sentence, Words

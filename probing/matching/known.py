@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Hashable
-
 import numpy as np
 from sklearn.metrics import pair_confusion_matrix
 from tabulate import tabulate
 
 from baselines.errors import UserError
+from probing.corpora.names import NameIndex, Names
 from probing.matching.scoring import Matches
-from probing.matching.search import exact_key
-from probing.matching.tables import Duplicates, Names
+from probing.matching.tables import Duplicates
 from probing.statistics.coverage import THRESHOLDS, coverage_table
 
 _ADVICE = "Name the column of right answers, as in --columns entry=Company or entry=id"
@@ -29,27 +26,19 @@ def known_answers(names: Names) -> tuple[str, list[str]]:
     return header, answers
 
 
-def right_entries(names: Names, among: Names) -> list[set[Hashable]]:
-    """For each name, the entries that its answer gives by id or by name. There are none if it is absent."""
+def right_rows(names: Names, among: Names) -> list[set[int]]:
+    """For each name, the rows of the dictionary that its answer means. There are none if it is absent."""
     header, answers = known_answers(names)
-    by_id, by_name = defaultdict(set), defaultdict(set)
-    for id, phrase, entry in zip(among.column("id")[1], among.phrases, among.entries(), strict=True):
-        by_id[id].add(entry)
-        by_name[exact_key(phrase)].add(entry)
-    right = [(by_id[answer] or by_name[exact_key(answer)]) if answer else set() for answer in answers]
-    if not any(entries and phrase for entries, phrase in zip(right, names.phrases, strict=True)):
+    right = list(map(NameIndex(among.phrases, among.ids).meant_by, answers))
+    if not any(rows and phrase for rows, phrase in zip(right, names.phrases, strict=True)):
         raise UserError(f"the column {header} holds no id or name of the dictionary. {_ADVICE}")
     return right
 
 
 def match_scores(names: Names, among: Names, matches: Matches, min_probability: float) -> str:
     """Accuracy over the names whose entry is there, and precision against coverage over all."""
-    entries, right, asked = (
-        among.entries(),
-        right_entries(names, among),
-        np.flatnonzero(matches.rows[:, 0] >= 0),
-    )
-    hits = np.array([[entries[row] in right[n] for row in matches.rows[n]] for n in asked])
+    right, asked = right_rows(names, among), np.flatnonzero(matches.rows[:, 0] >= 0)
+    hits = np.array([[row in right[n] for row in matches.rows[n]] for n in asked])
     present = sum(bool(right[n]) for n in asked)
     lines = [
         f"By the column {known_answers(names)[0]}, the dictionary has the entry of {present:,} of "

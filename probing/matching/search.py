@@ -17,6 +17,7 @@ from torch import Tensor
 from baselines.runtime.devices import linear
 from baselines.runtime.files import cache_root, digest, read_tensors, write_tensors
 from baselines.runtime.progress import progress
+from probing.corpora.names import NameIndex
 from probing.embedding.text import PathLike, TextEncoder
 from probing.encoders.families import FAMILIES
 
@@ -109,11 +110,6 @@ def _plain_sign(found: re.Match[str]) -> str:
     return found[0].replace(",", ".") if stays else " "
 
 
-def exact_key(name: str) -> str:
-    """What two names share if they differ only in case, white space or the encoding of their characters."""
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
-
-
 class Candidates(NamedTuple):
     """Some entries for each name of a block. The arrays have the shape (names, candidates).
 
@@ -149,17 +145,13 @@ class Dictionary:
         self._vectors = encode(names)
         self._tfidf = TfidfTransformer(sublinear_tf=True)
         self._trigrams = self._tfidf.fit_transform(_TRIGRAMS.transform(self.plain)).T.tocsr()
-        self._exact_rows: dict[str, list[int]] = {}
-        for row, name in enumerate(names):
-            self._exact_rows.setdefault(exact_key(name), []).append(row)
+        self._index = NameIndex(names)
         unrelated = encode(_UNRELATED)
         self._unrelated = 1 - torch.pdist(unrelated).square().mean() / 2
 
     def exact_rows(self, name: str) -> list[int]:
-        """A row for each entry that has this very name; failing that, for each that has its `exact_key`."""
-        rows = self._exact_rows.get(exact_key(name), [])
-        rows = [row for row in rows if self.names[row] == name] or rows
-        return list({self.entries[row]: row for row in rows}.values())
+        """A row for each entry that has this name, in another letter case if need be."""
+        return list({self.entries[row]: row for row in self._index.named(name)}.values())
 
     def search(
         self, names: Sequence[str], count: int = CANDIDATES, by_cosine: int = BY_COSINE

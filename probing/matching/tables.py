@@ -2,104 +2,43 @@
 
 from __future__ import annotations
 
-import logging
 import os
-import re
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, TextIO, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from baselines.errors import UserError
-from probing.corpora.formats.matching import ENTRY_HEADERS, ENTRY_ID_HEADER, ID_HEADERS
 from probing.corpora.formats.phrase_tables import find_columns
 from probing.corpora.formats.tables import ROWS_SAMPLED, InputTable
-from probing.corpora.phrases import PhraseFile, read_phrases
-from probing.corpora.sources import ReadOptions
+from probing.corpora.names import Columns, Names, cell_texts, divided_columns, exact_key
 from probing.corpora.types import Malformed
 from probing.embedding.files import input_names
 from probing.embedding.text import PathLike, TextEncoder, load_encoder
 from probing.matching.duplicates import THRESHOLD, group_names, pair_probabilities
 from probing.matching.scoring import Matches, best_matches
-from probing.matching.search import CachedVectors, Dictionary, Encode, exact_key
+from probing.matching.search import CachedVectors, Dictionary, Encode
 from probing.report.csv_files import csv_text
 
 NameSource: TypeAlias = pd.DataFrame | Iterable[str] | PathLike
-Columns = str | Mapping[str, str] | None
-
-# For each column besides the phrase, the headers that stand for it, surest first, with only their letters.
-# `entry` holds the known answers, and `id` what synonyms share. A bare `id` is no answer, since two tables
-# often number their rows apart.
-HEADERS = {"id": ID_HEADERS, "entry": (*ENTRY_HEADERS, "target|gold|label|cluster|group", ENTRY_ID_HEADER)}
-
-log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Names:
-    """A table with a name in each row.
-
-    Attributes:
-        phrases: each row's name, with single spaces; "" if it has none, and then `problems` says why.
-        named: the headers that the user gave for the keys of `HEADERS`.
-        file: what it was read from, if that was a file.
-    """
-
-    table: pd.DataFrame
-    phrases: list[str]
-    problems: list[str]
-    named: Mapping[str, str]
-    file: PhraseFile | None = None
-
-    def column(self, name: str) -> tuple[str, list[str]]:
-        """The header and the cells of the column `id` or `entry`; empty ones if there is no such column."""
-        headers = [str(header) for header in self.table.columns]
-        if name in self.named:
-            found = [n for n, header in enumerate(headers) if header.lower() == self.named[name]]
-            if not found:
-                raise UserError(f"no column is called {self.named[name]}. There are {', '.join(headers)}")
-        else:
-            keys = list(map(_letters, headers))
-            found = [n for rule in HEADERS[name] for n, key in enumerate(keys) if re.fullmatch(rule, key)]
-        if not found:
-            return "", [""] * len(self.table)
-        return headers[found[0]], _texts(self.table.iloc[:, found[0]])
-
-    def entries(self) -> list[Hashable]:
-        """For each row of a dictionary, what its synonyms share: their id, or else all their cells."""
-        ids, columns = self.column("id")[1], [_texts(column) for _, column in self.table.items()]
-        return [id or cells for id, cells in zip(ids, zip(*columns, strict=True), strict=True)]
-
-
-def _letters(header: object) -> str:
-    return re.sub(r"[\W_]", "", str(header).lower())
-
-
-def _texts(cells: pd.Series) -> list[str]:
-    return [" ".join(str(cell).split()) for cell in cells.astype(object).where(cells.notna(), "")]
 
 
 def read_names(source: NameSource, columns: Columns = None, **reading: Any) -> Names:
     """The names of a file, a DataFrame or a list. `reading` has the other fields of `ReadOptions`."""
-    headers = ReadOptions(columns=columns or None).headers
-    named = {name: headers.pop(name) for name in HEADERS if name in headers}
     if isinstance(source, str | os.PathLike):
-        file = read_phrases(source, context=False, columns=headers or None, **reading)
-        rows = [(row.cells, row.phrase, row.problem) for chunk in file.chunks() for row in chunk]
-        table = pd.DataFrame([cells for cells, _, _ in rows], columns=list(file.header), dtype=object)
-        phrases = ["" if problem else " ".join(phrase.split()) for _, phrase, problem in rows]
-        return Names(table, phrases, [problem for _, _, problem in rows], named, file)
+        return Names.read(source, columns, **reading)
+    named, headers = divided_columns(columns)
     if isinstance(source, pd.DataFrame):
-        table, phrases = source, _texts(source.iloc[:, _phrase_column(source, headers)])
+        table, phrases = source, cell_texts(source.iloc[:, _phrase_column(source, headers)])
     else:
         cells = source if isinstance(source, pd.Series) else pd.Series(list(source), dtype=object)
         if isinstance(source, Mapping) or any(map(pd.api.types.is_list_like, cells)):
             raise UserError("give the names as a list of strings, a DataFrame or the path of a file")
-        table, phrases = cells.to_frame("phrase" if cells.name is None else cells.name), _texts(cells)
+        table, phrases = cells.to_frame("phrase" if cells.name is None else cells.name), cell_texts(cells)
     return Names(table, phrases, ["" if phrase else "the phrase is empty" for phrase in phrases], named)
 
 
@@ -107,7 +46,7 @@ def _phrase_column(frame: pd.DataFrame, named: Mapping[str, str]) -> int:
     """The column that would be taken for the phrases if the frame were a file."""
     if frame.shape[1] == 1 and not named:
         return 0
-    sample = zip(*(_texts(column) for _, column in frame.head(ROWS_SAMPLED).items()), strict=True)
+    sample = zip(*(cell_texts(column) for _, column in frame.head(ROWS_SAMPLED).items()), strict=True)
     header, rows = tuple(map(str, frame.columns)), list(enumerate(map(list, sample), 2))
     with suppress(LookupError, Malformed):
         table = InputTable("the DataFrame", header, 1, lambda _: iter(rows))
@@ -121,15 +60,14 @@ def _phrase_column(frame: pd.DataFrame, named: Mapping[str, str]) -> int:
 def search(names: Sequence[str], among: Names, encode: Encode, top: int, by_cosine: bool = False) -> Matches:
     """`best_matches` for names that may repeat, as rows of `among.table`. An empty name has the row -1."""
     distinct: dict[tuple[str, Hashable], int] = {}
-    for row, (phrase, entry) in enumerate(zip(among.phrases, among.entries(), strict=True)):
+    all_cells = zip(*(cell_texts(column) for _, column in among.table.items()), strict=True)
+    for row, (phrase, id, cells) in enumerate(zip(among.phrases, among.ids, all_cells, strict=True)):
         if phrase:
-            distinct.setdefault((phrase, entry), row)
+            # Without an id, only identical rows are one entry.
+            distinct.setdefault((phrase, id or cells), row)
     if not distinct:
         raise UserError("the dictionary holds no names")
     dictionary = Dictionary([phrase for phrase, _ in distinct], encode, [entry for _, entry in distinct])
-    if dictionary.entry_count < len(distinct):
-        counts = f"{len(distinct):,} names are synonyms of {dictionary.entry_count:,} entries"
-        log.info("%s, by the column %s", counts, among.column("id")[0])
     shape = len(names), min(top, dictionary.entry_count)
     matches = Matches(np.full(shape, -1), np.full(shape, np.nan), np.full(shape, np.nan))
     places, wanted = pd.factorize(np.array([name or None for name in names], object))

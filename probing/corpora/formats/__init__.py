@@ -16,9 +16,15 @@ from typing import Any, NamedTuple
 
 from baselines.errors import UserError, unknown_name
 from baselines.runtime.progress import progress
-from probing.corpora.formats import conll, exports, json_lines, pairs, similarity, standoff, text, trees
+from probing.corpora.formats import conll, exports, json_lines, pairs, standoff, text, trees
 from probing.corpora.formats.annotations import Annotated, gather
-from probing.corpora.formats.matching import MATCHING_COLUMNS, find_names, read_names
+from probing.corpora.formats.pair_tables import (
+    MATCHING_COLUMNS,
+    find_names,
+    find_pairs,
+    read_names,
+    read_pairs,
+)
 from probing.corpora.formats.phrase_tables import COLUMNS_WANTED, find_tables, read_tables
 from probing.corpora.raw_text import place_spans
 from probing.corpora.sources import (
@@ -75,7 +81,7 @@ FORMATS = {
     "conllu": Format("CoNLL-U", pairs.is_conllu, pairs.read_conllu),
     "table": Format("a table of phrases", find_tables, read_tables, _OF_TABLES),
     "matching": Format("names with their right entries", find_names, read_names, ("columns",)),
-    "similarity": Format("similarity scores", similarity.find_pairs, similarity.read_pairs, ("columns",)),
+    "similarity": Format("similarity scores", find_pairs, read_pairs, ("columns",)),
     "trees": Format("bracketed trees", trees.holds_trees, trees.read_treebank, _OF_TREES, preferred=True),
     "text": Format("plain text", text.is_plain_text, text.read_plain_text),
 }

@@ -9,8 +9,10 @@ from baselines.encoder import text_of
 from baselines.errors import UserError
 from probing import evaluate, load_encoder
 from probing.corpora import load_dataset
-from probing.corpora.formats.matching import as_name, matched
+from probing.corpora.formats.pair_tables import as_name, matched
+from probing.corpora.names import Names
 from probing.corpora.types import Dataset
+from probing.matching.known import right_rows
 from probing.report.csv_files import read_csv
 from probing.sweep.config import sampled
 
@@ -120,6 +122,47 @@ def test_letter_case_parts_entries_only_where_the_dictionary_has_both(write):
     assert answers(load_dataset(pairs))["feline"] == ["CAT", "Cat"]
     among = write(["Cat", "CAT"], "name", "all.csv")
     assert answers(load_dataset(pairs, among=among)) == {"feline": ["Cat"], "catalase": ["CAT"]}
+
+
+@pytest.mark.parametrize("ids", ["id", "code,concept_id,entity_id"])
+def test_match_and_the_task_take_an_answer_for_the_same_entries(write, ids):
+    known = [
+        (1, "Cat"),
+        (2, "CAT"),
+        (2, "catalase"),
+        (3, "ＩＢＭ"),
+        (4, "2"),
+        ("é5", "Cafe\u0301"),
+        (6, "CAFÉ"),
+    ]
+    among = write([(*["x"] * ids.count(","), *row) for row in known], f"{ids},name", "all.csv")
+    meant = {
+        "Cat": {0},
+        "CAT": {1, 2},
+        "cat": {0, 1, 2},
+        "2": {1, 2},
+        " ibm": {3},
+        "Café": {5},
+        "e\u03015": {5},
+    }
+    pairs = write([(f"name {n}", n, answer) for n, answer in enumerate(meant)], "name,group,entry_id")
+    assert right_rows(Names.read(pairs), Names.read(among)) == list(meant.values())
+    texts = [text_of(as_name(name).words) for _, name in known]
+    assert answers(load_dataset(pairs, among=among)) == {
+        f"name {n}": sorted(texts[row] for row in rows) for n, rows in enumerate(meant.values())
+    }
+
+
+def test_a_dictionary_that_cannot_be_read_is_an_error_on_its_line(write):
+    pairs, among = (
+        write(PAIRS[:2] + [("Bolt & Co", "Acme")]),
+        write([(1, "Acme"), (2, "")], "id,name", "all.csv"),
+    )
+    with pytest.raises(UserError, match="all.csv, line 3"):
+        load_dataset(pairs, among=among)
+    assert entries(load_dataset(pairs, among=among, skip_bad=True)) == ["Acme"]
+    with pytest.raises(UserError, match="all.csv, line 1.*`phrase`"):
+        load_dataset(pairs, among=write([("Acme", "Oslo"), ("Bolt", "Rome")], "Firma,Ort", "all.csv"))
 
 
 def test_an_entry_that_the_dictionary_lacks_is_an_error_on_its_line(write):

@@ -1,11 +1,11 @@
-"""Pairs of phrases with a similarity: under our headers, those of the known data sets, or none."""
+"""Tables with two phrases in a row: pairs with a similarity, and names with their right entries."""
 
 from __future__ import annotations
 
 import math
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain, dropwhile
 from typing import NamedTuple
@@ -25,11 +25,15 @@ from probing.corpora.formats.tables import (
 from probing.corpora.raw_text import whole_phrase
 from probing.corpora.sources import InputFile
 from probing.corpora.splits import Document, split_in_cell
-from probing.corpora.types import Malformed, Sentence, shown
+from probing.corpora.types import Malformed, Sentence, Words, shown
+
+MATCHING_COLUMNS = (
+    "no header has the columns phrase and entry. Name yours, as in --columns phrase=Vendor,entry=Company"
+)
 
 _SIDE = "(?:phrase|term|word|w|text|sentence|sent|s|concept|item|entity)"
 # The headers of each column, the surest first, with only their letters and digits.
-_HEADERS = {
+_SIMILARITY_HEADERS = {
     "phrase1": ("phrase1", f"{_SIDE}[1a]|anchor"),
     "phrase2": ("phrase2", f"{_SIDE}[2b]|target"),
     "score": (
@@ -41,6 +45,22 @@ _HEADERS = {
     "split": ("split",),
     "group": ("group",),
 }
+_MATCHING_HEADERS = {
+    "phrase": ("phrase|titler", "mention|query|variant|alias|(raw|messy|input)name", "name|term|title|text"),
+    "entry": (
+        "entry|titlel",
+        "(right|correct|gold|true|canonical)(entry|name|match|id)|canonical|answer|match",
+    ),
+    "split": ("split",),
+    "group": ("group",),
+}
+# In a file that is known to be for matching, vaguer headers mean an entry too.
+ANSWER_HEADERS = (
+    *_MATCHING_HEADERS["entry"],
+    "target|gold|label",
+    "(entry|entity|concept|match)(id|uri)|cui",
+)
+_VERDICT = re.compile("score|similarity|label|(is[_ ]?)?(match|duplicate)", re.I)
 _NEEDED = ("phrase1", "phrase2", "score")
 _NUMBER = re.compile(r"[-−]?(\d+([.,]\d*)?|\.\d+)([eE][-+]?\d+)?")
 
@@ -51,56 +71,19 @@ class PairTable(NamedTuple):
     table: InputTable
     columns: Mapping[str, int]
 
+    def rows(self) -> Iterator[NumberedRow]:
+        """The rows that hold data. The log says how the columns were taken."""
+        table, header = self.table, [name.lower() for name in self.table.header]
+        if twice := [header[index] for index in self.columns.values() if header.count(header[index]) > 1]:
+            raise Malformed(table.name, table.line, f"two columns are called {shown(twice[0])}")
+        table.log_columns(self.columns, with_unused="entry" in self.columns)
+        return (row for row in table.filled_rows() if any(row[1]) and not table.is_header(row[1]))
 
-def find_pairs(file: InputFile) -> list[PairTable]:
-    """The tables whose header names two phrases and a score; or else rows of just those, with no header."""
-    named = file.options.headers
-    if tables := open_tables(file, lambda table: _columns(table.header, named)):
-        return [PairTable(table, _columns(table.header, named)) for table in tables]
-    if file.wanted == "phrases" or file.opening.startswith("(") or is_json(file):
-        return []
-    found = (_without_header(tables[0], file) for tables in possible_tables(file) if tables)
-    return list(filter(None, found))
-
-
-def read_pairs(file: InputFile, tables: list[PairTable]) -> list[Document]:
-    """A document for each distinct first phrase, with its second phrases and their scores."""
-    report_sheets(file, [table for table, _ in tables])
-    firsts: dict[tuple[str, str, str], Sentence] = {}
-    related = defaultdict(list)
-    for table, columns in tables:
-        refuse_repeated(table, columns)
-        table.log_columns(columns, with_unused=False)
-        # BiRD's terms are tokenized already.
-        is_bird = table.header[columns["score"]].lower() == "relatedness score"
-        phrase = _split_at_spaces if is_bird else whole_phrase
-        for line, cells in table.filled_rows():
-            if table.is_header(cells) or _is_note(cells) or not any(cells):
-                continue
-            with file.faults.at_line(table.name, line):
-                if table.line:
-                    table.check_width(cells)
-                row = {name: cells[index].strip() for name, index in columns.items()}
-                first, second = phrase(row["phrase1"]), (phrase(row["phrase2"]).words, _score(row["score"]))
-                split = split_in_cell(row["split"]) if "split" in row else ""
-                firsts.setdefault(key := (text_of(first.words), split, row.get("group", "")), first)
-                related[key].append(second)
-    return [
-        Document(file.source, [replace(firsts[key], related=tuple(related[key]))], *key[1:]) for key in firsts
-    ]
-
-
-def refuse_repeated(table: InputTable, columns: Mapping[str, int]) -> None:
-    """Refuse a table that has the header of one of these columns twice."""
-    header = [name.lower() for name in table.header]
-    if twice := [header[index] for index in columns.values() if header.count(header[index]) > 1]:
-        raise Malformed(table.name, table.line, f"two columns are called {shown(twice[0])}")
-
-
-def _columns(header: Sequence[str], named: Mapping[str, str]) -> dict[str, int]:
-    """The position of each of our columns in a header; nothing unless it has the three that are needed."""
-    columns = columns_under(header, _HEADERS, named)
-    return columns if set(_NEEDED) <= columns.keys() else {}
+    def fields(self, cells: Sequence[str]) -> dict[str, str]:
+        """A row's cells under our names."""
+        if self.table.line:
+            self.table.check_width(cells)
+        return {name: cells[index].strip() for name, index in self.columns.items()}
 
 
 def columns_under(
@@ -120,6 +103,51 @@ def columns_under(
         if len({plain[index] for index in found}) == 1:
             columns[name] = found[0]
     return columns
+
+
+def _headed_tables(
+    file: InputFile, known: Mapping[str, Sequence[str]], named: Mapping[str, str], needed: Sequence[str]
+) -> list[PairTable]:
+    """The tables that have a column of its own for each of the `needed` names."""
+
+    def columns(table: InputTable) -> dict[str, int]:
+        found = columns_under(table.header, known, named)
+        return found if len({found[name] for name in needed if name in found}) == len(needed) else {}
+
+    return [PairTable(table, columns(table)) for table in open_tables(file, columns)]
+
+
+def find_pairs(file: InputFile) -> list[PairTable]:
+    """The tables whose header names two phrases and a score; or else rows of just those, with no header."""
+    if tables := _headed_tables(file, _SIMILARITY_HEADERS, file.options.headers, _NEEDED):
+        return tables
+    if file.wanted == "phrases" or file.opening.startswith("(") or is_json(file):
+        return []
+    found = (_without_header(tables[0], file) for tables in possible_tables(file) if tables)
+    return list(filter(None, found))
+
+
+def read_pairs(file: InputFile, tables: list[PairTable]) -> list[Document]:
+    """A document for each distinct first phrase, with its second phrases and their scores."""
+    report_sheets(file, [table for table, _ in tables])
+    firsts: dict[tuple[str, str, str], Sentence] = {}
+    related = defaultdict(list)
+    for pairs in tables:
+        # BiRD's terms are tokenized already.
+        is_bird = pairs.table.header[pairs.columns["score"]].lower() == "relatedness score"
+        phrase = _split_at_spaces if is_bird else whole_phrase
+        for line, cells in pairs.rows():
+            if _is_note(cells):
+                continue
+            with file.faults.at_line(pairs.table.name, line):
+                row = pairs.fields(cells)
+                first, second = phrase(row["phrase1"]), (phrase(row["phrase2"]).words, _score(row["score"]))
+                split = split_in_cell(row["split"]) if "split" in row else ""
+                firsts.setdefault(key := (text_of(first.words), split, row.get("group", "")), first)
+                related[key].append(second)
+    return [
+        Document(file.source, [replace(firsts[key], related=tuple(related[key]))], *key[1:]) for key in firsts
+    ]
 
 
 def _without_header(first: InputTable, file: InputFile) -> PairTable | None:
@@ -186,3 +214,48 @@ def _score(cell: str) -> float:
     if not math.isfinite(score):
         raise UserError(f"the score is {shown(cell)}, not a number")
     return score
+
+
+def find_names(file: InputFile) -> list[PairTable]:
+    """The tables whose header has a column of names and a column of their entries."""
+    known = _MATCHING_HEADERS | ({"entry": ANSWER_HEADERS} if file.options.format else {})
+    named = {"phrase" if name == "name" else name: header for name, header in file.options.headers.items()}
+    if file.wanted != "spans" or named.keys() - known.keys():
+        return []
+    return _headed_tables(file, known, named, ("phrase", "entry"))
+
+
+def read_names(file: InputFile, tables: list[PairTable]) -> Iterator[Document]:
+    """A document for each row: its name, related to what its entry's cell holds."""
+    report_sheets(file, [table for table, _ in tables])
+    for pairs in tables:
+        _refuse_verdicts(*pairs)
+        for line, cells in pairs.rows():
+            with file.faults.at_line(pairs.table.name, line):
+                if not (row := pairs.fields(cells))["entry"]:
+                    place = f"{pairs.table.name}, line {line}"
+                    file.faults.skip("no entry", "skipped for having no entry", place)
+                    continue
+                name = matched(as_name(row["phrase"]), [as_name(row["entry"]).words])
+                split = split_in_cell(row["split"]) if "split" in row else ""
+                yield Document(file.source, [name], split, row.get("group", ""), line=line)
+
+
+def _refuse_verdicts(table: InputTable, columns: Mapping[str, int]) -> None:
+    """Refuse a table that scores its pairs, since those with a low score are no matches."""
+    for index, header in enumerate(table.header):
+        values = {cells[index].strip().lower() for cells in table.sample} - {""}
+        is_verdict = len(values) > 1 and all(re.fullmatch(r"[-\d.,]+|true|false|yes|no", v) for v in values)
+        if index not in columns.values() and _VERDICT.fullmatch(header) and is_verdict:
+            cause = f"the column {shown(header)} suggests that some rows are no matches"
+            raise Malformed(table.name, table.line, f"{cause}. Keep the right pairs, and delete that column")
+
+
+def as_name(text: str) -> Sentence:
+    """A name as a sentence of its own, with single spaces."""
+    return whole_phrase(" ".join(text.split()))
+
+
+def matched(name: Sentence, entries: Iterable[Words], dictionary: str = "") -> Sentence:
+    """A name with its right entries, and the key of their dictionary."""
+    return replace(name, related=tuple((words, 1.0) for words in entries), dictionary=dictionary)
