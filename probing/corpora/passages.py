@@ -61,11 +61,11 @@ class Passage(NamedTuple):
 
     @classmethod
     def of_sentence(cls, sentence: Sentence, shortest: int) -> Passage:
-        """A corpus's sentence, with its phrases of `shortest` words or more. A span keeps its last label."""
+        """A corpus's sentence, with its phrases of `shortest` words or more."""
         passage = cls(sentence.text) if sentence.offsets else cls.of_words(sentence.words)
         offsets = sentence.offsets or _spaced(sentence.words)
-        labels = {(offsets[i][0], offsets[j - 1][1]): label for i, j, label in sentence.phrases(shortest)}
-        return passage._replace(gold=tuple((*span, label) for span, label in labels.items()))
+        labels = sentence.labels(shortest).items()
+        return passage._replace(gold=tuple((offsets[i][0], offsets[j - 1][1], tag) for (i, j), tag in labels))
 
     def sentences(self, fine: bool) -> Iterator[tuple[tuple[str, ...], list[Span]]]:
         """Each sentence's words and their offsets in `text`. `fine` is as for `split_text`."""
@@ -267,7 +267,7 @@ def _labelled(source: Source, options: ReadOptions, faults: FaultLog) -> Iterato
     if not any(sentence.spans for document in documents for sentence in document.sentences):
         raise UserError(f"{described(source)} marks no phrases, so there is nothing to score against")
     return _numbered(
-        Passage.of_sentence(sentence, 2 if document.format == "trees" else 1)
+        Passage.of_sentence(sentence, document.shortest_span)
         for document in documents
         for sentence in document.sentences
     )

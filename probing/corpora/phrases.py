@@ -22,12 +22,10 @@ from probing.corpora.formats.annotations import (
     Annotated,
     best_readings,
     checked_mark,
-    label_of,
-    plain_number,
     splits_word,
 )
-from probing.corpora.formats.phrase_tables import find_columns, marked_row
-from probing.corpora.formats.tables import InputTable, class_names, report_sheets
+from probing.corpora.formats.phrase_tables import find_columns, label_reader, marked_row
+from probing.corpora.formats.tables import InputTable, report_sheets
 from probing.corpora.raw_text import place_spans, whole_phrase
 from probing.corpora.sources import (
     STANDARD_INPUT,
@@ -232,11 +230,10 @@ def _with_labels(rows: Iterator[PhraseRow], file: InputFile, table: InputTable) 
         raise Malformed(
             table.name, table.line, "no column holds labels. Name one with --columns label=HEADER"
         )
-    names = {str(n): name for n, name in enumerate(class_names(file, table.header[column]))}
+    read_label = label_reader(file, table.header[column])
     for row in rows:
         with file.faults.at_line(table.name, row.line):
-            label = row.cells[column].strip() and label_of(row.cells[column])
-            yield row._replace(label=names.get(plain_number(label), label))
+            yield row._replace(label=row.cells[column].strip() and read_label(row.cells[column]))
 
 
 def _alone(row: PhraseRow) -> PhraseRow:
@@ -300,8 +297,8 @@ def _span_rows(documents: Sequence[Document], options: ReadOptions) -> Iterator[
     for document in documents:
         check_options(document.format, options)
         for sentence in document.sentences:
-            spans, text = sentence.phrases(2 if document.format == "trees" else 1), sentence.quote()
-            for span, label in {(i, j): label for i, j, label in spans}.items():
+            text = sentence.quote()
+            for span, label in sentence.labels(document.shortest_span).items():
                 phrase, end = sentence.quote(span), len(sentence.quote((0, span[1])))
                 cells = (text, str(end - len(phrase)), str(end), phrase, label)
                 yield PhraseRow(document.file.name, 0, cells, phrase, sentence.words, span, label=label)

@@ -53,6 +53,11 @@ class Document:
     format: str = ""
     line: int = 0
 
+    @property
+    def shortest_span(self) -> int:
+        """The fewest words in a span that is evaluated."""
+        return 2 if self.format == "trees" else 1
+
     def in_group(self, group: str) -> Document:
         """This document with `group` on each of its sentences."""
         return replace(self, sentences=tuple(replace(sentence, group=group) for sentence in self.sentences))

@@ -75,6 +75,10 @@ class Sentence:
         """The distinct labelled spans of at least `shortest` words, in order."""
         return list(dict.fromkeys(span for span in self.spans if span[1] - span[0] >= shortest))
 
+    def labels(self, shortest: int) -> dict[Span, str]:
+        """Each span of at least `shortest` words, with the innermost label of its unary chain."""
+        return {(start, end): label for start, end, label in self.spans if end - start >= shortest}
+
     def without_tags(self, tags: frozenset[str]) -> Sentence:
         """This sentence less the words with those tags, and less the spans left empty."""
         return self.keeping([tag not in tags for tag in self.tags])

@@ -123,9 +123,7 @@ Labels = list[dict[Span, str]]  # for each sentence
 
 def label(dataset: Dataset, split: str, seed: int) -> Labels:
     """Each phrase, with the innermost label of its unary chain."""
-    sentences: Sequence[Sentence] = getattr(dataset, split)
-    shortest = dataset.shortest_span
-    return [{(i, j): name for i, j, name in sentence.spans if j - i >= shortest} for sentence in sentences]
+    return [sentence.labels(dataset.shortest_span) for sentence in getattr(dataset, split)]
 
 
 def lacks_constituents(dataset: Dataset) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import re
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
 from unicodedata import normalize
@@ -363,7 +363,7 @@ def read_tables(file: InputFile, tables: Sequence[InputTable]) -> Iterator[Annot
 def _labelled_rows(file: InputFile, table: InputTable, sheet_split: str) -> Iterator[Annotated]:
     columns, faults = find_columns(table, file.options.headers, labelled=True), file.faults
     _refuse_word_tags(table, columns)
-    names = {str(n): name for n, name in enumerate(class_names(file, table.header[columns["label"]]))}
+    read_label = label_reader(file, table.header[columns["label"]])
     for line, cells in table.filled_rows():
         place = f"{table.name}, line {line}"
         if table.is_header(cells):
@@ -375,16 +375,22 @@ def _labelled_rows(file: InputFile, table: InputTable, sheet_split: str) -> Iter
             continue
         with faults.at_line(table.name, line):
             annotated = marked_row(file, table, columns, (line, cells))
-            label = label_of(cells[columns["label"]])
-            # Hugging Face gives -1 to the rows that have no label.
-            if names and plain_number(label) == "-1":
+            if not (label := read_label(cells[columns["label"]])):
                 faults.skip("no label", "skipped for the label -1, which has no name", place)
                 continue
             yield annotated._replace(
-                marks=[annotated.marks[0]._replace(label=names.get(plain_number(label), label))],
+                marks=[annotated.marks[0]._replace(label=label)],
                 split=split_in_cell(cells[columns["split"]]) if "split" in columns else sheet_split,
                 group=cells[columns["group"]].strip() if "group" in columns else "",
             )
+
+
+def label_reader(file: InputFile, column: str) -> Callable[[str], str]:
+    """From a cell of a column of labels to its class. Where numbers have names, -1 is "", for no label."""
+    names = {str(number): name for number, name in enumerate(class_names(file, column))}
+    if names:
+        names["-1"] = ""  # Hugging Face's convention.
+    return lambda cell: names.get(plain_number(label := label_of(cell)), label)
 
 
 def _refuse_word_tags(table: InputTable, columns: Mapping[str, int]) -> None:

@@ -12,6 +12,7 @@ from baselines.encoder import text_of
 from baselines.errors import UserError
 from probing.corpora import raw_text
 from probing.corpora.loading import load_corpus
+from probing.corpora.passages import read_passages
 from probing.corpora.phrases import read_phrases
 from probing.report.csv_files import csv_text
 
@@ -244,3 +245,10 @@ def test_keys_beside_a_vocabularys_labels_are_not_taken_for_phrases(write, text)
 def test_phrases_beside_their_classes_are_read(write, text):
     expected = [line.split(",")[0] for line in text.splitlines()[1:]]
     assert [row.phrase for row in rows_of(write(text, "a.csv"))] == expected
+
+
+def test_a_unary_chain_is_scored_by_the_innermost_label_that_fit_learns(write):
+    path = write("(VP (S (VP (TO to) (VB go))))")
+    assert [row.label for row in rows_of(path, labelled=True)] == ["VP"]
+    [[passage]] = read_passages(path, labelled=True).chunks()
+    assert passage.gold == ((0, 5, "VP"),)

@@ -144,6 +144,9 @@ def test_minus_one_is_a_class_unless_the_classes_have_names(tmp_path):
     assert [label for *_, label in examples(tmp_path / "plain.parquet")] == ["1", "-1", "0"]
     assert examples(tmp_path / "a.parquet") == [("a", "a", "yes"), ("c", "c", "no")]
     assert sum(load_corpus(tmp_path / "a.parquet").skipped.values()) == 1
+    for name, labels in {"plain.parquet": ["1", "-1", "0"], "a.parquet": ["yes", "", "no"]}.items():
+        [rows] = read_phrases(tmp_path / name, labelled=True).chunks()
+        assert [row.label for row in rows] == labels
 
 
 def test_every_visible_sheet_with_a_header_is_read(tmp_path, caplog):
