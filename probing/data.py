@@ -56,7 +56,7 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _summary(corpus: Corpus, name: str | None, punctuation: Iterable[str] | None, seed: int) -> Iterator[str]:
-    """Its lines. The arguments are those of `Corpus.dataset`."""
+    """The lines that describe a corpus. The other arguments are those of `Corpus.dataset`."""
     try:
         dataset = corpus.dataset(name, punctuation, seed)
     except UserError as error:

@@ -150,8 +150,7 @@ def _in_file(file: InputFile) -> Iterator[Headed]:
     records = (record for _, record in sampled_records(file) if isinstance(record, dict))
     if named != "text" and any(_text_key(record, file) or _word_key(record) for record in records):
         return _json_rows(file)
-    is_table = not named and (file.is_binary or file.suffix in (".csv", ".tsv") or bool(file.options.columns))
-    is_table |= named in ("table", "sentences")
+    is_table = named in ("table", "sentences") if named else file.is_table
 
     def has_text(table: InputTable) -> bool:
         # "Well, text" may be prose, so without a table's suffix a header has no space after its commas.
@@ -172,8 +171,7 @@ def _in_file(file: InputFile) -> Iterator[Headed]:
         if match.format not in ("text", "table", "similarity"):
             log.info("%s: read as %s", file.name, FORMATS[match.format].title)
             return _numbered(_in_corpus(match))
-    lines = [line.strip() for line in file.sample if line.strip()]
-    if is_table or is_json(file) or all("\t" in line for line in lines[:20]) and len(lines) > 1:
+    if is_table or is_json(file) or all("\t" in line for line in file.filled[:20]) and len(file.filled) > 1:
         raise NotACorpus(f"{file.name}, line 1: {_TEXT_WANTED}")
     return _paragraphs(file)
 

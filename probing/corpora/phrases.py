@@ -278,9 +278,8 @@ class _SplitText:
 
 
 def _listed_rows(file: InputFile) -> Iterator[PhraseRow]:
-    lines = [line.strip() for line in file.sample if line.strip()]
-    is_table = file.suffix in (".csv", ".tsv") or 2 * sum("\t" in line for line in lines) > len(lines)
-    if lines and (file.options.columns or (is_table and not file.options.format)):
+    is_table = file.is_table or 2 * sum("\t" in line for line in file.filled) > len(file.filled)
+    if file.filled and (file.options.columns or (is_table and not file.options.format)):
         cause = "no header has the column phrase, or text, start and end"
         advice = "Name yours with --columns, as in phrase=Term, or take each line whole with --format text"
         raise Malformed(file.name, 1, f"{cause}. {advice}")

@@ -400,6 +400,8 @@ class InputFile:
         self.name = self.source.name
         self.suffix = PurePath(self.source.basename).suffix.lower()
         self.is_binary = self.source.is_parquet or self.suffix in (".xlsx", ".xlsm")
+        # Whether its name or the flags say that it is a table, whatever it holds.
+        self.is_table = self.is_binary or self.suffix in (".csv", ".tsv") or bool(self.options.columns)
         self._unread = iter(()) if self.is_binary else self.source.lines_with_ends()
         self._read: list[str] = []
 
@@ -437,6 +439,11 @@ class InputFile:
     def sample(self) -> list[str]:
         """The lines that a format is judged on: all of a corpus, and the head of what may be streamed."""
         return self.lines if self.wanted == "spans" else list(without_ends(self.head))
+
+    @cached_property
+    def filled(self) -> list[str]:
+        """The lines of `sample` that are not blank, without white space at their edges."""
+        return [line.strip() for line in self.sample if line.strip()]
 
     @cached_property
     def opening(self) -> str:

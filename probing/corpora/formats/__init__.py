@@ -289,7 +289,7 @@ def _refusal(file: InputFile, verdict: str) -> NotACorpus:
         if re.match(sign, whole.lstrip(), re.M):
             return NotACorpus(f"{lead} {kind}")
     first = file.opening.partition("\n")[0]
-    if file.is_binary or file.options.columns or file.suffix in (".csv", ".tsv") or "\t" in first.strip():
+    if file.is_table or "\t" in first.strip():
         start = f" that starts {shown(first)}" if first else ""
         return NotACorpus(f"{lead} a table{start}, but {COLUMNS_WANTED}")
     return NotACorpus(f"{lead} plain text, or columns with no tags such as B-PER and O")

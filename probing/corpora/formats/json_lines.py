@@ -142,7 +142,7 @@ def find_strings(file: InputFile) -> Iterator[tuple[int, str]] | None:
             return None
     else:
         # In a text file the marks may be the writer's, and a pipe may be a CSV with its header.
-        lines = [line.strip() for line in file.sample if line.strip()] or [""]
+        lines = file.filled or [""]
         is_piped = not file.suffix and lines[0].lower() != '"phrase"' and all(map(_STRING.fullmatch, lines))
         if not (is_piped or is_named and _STRING.fullmatch(lines[0])):
             return None

@@ -78,8 +78,7 @@ log = logging.getLogger(__name__)
 def find_tables(file: InputFile) -> list[InputTable] | None:
     """The file's table of phrases, or one for each visible sheet that has such a header."""
     named, labelled = file.options.headers, file.wanted != "phrases"
-    is_table = bool(named) or file.options.format == "table" or file.suffix in (".csv", ".tsv")
-    is_table |= file.is_binary or is_json(file)
+    is_table = file.is_table or file.options.format == "table" or is_json(file)
     if "phrase1" in named or "score" in named:
         return None
     sheets = possible_tables(file)

@@ -452,6 +452,7 @@ def _parquet_rows(file: TextFile, names: Sequence[str], is_sample: bool) -> Iter
 
 
 def cell_text(value: object) -> str:
+    """A value of JSON, Excel or Parquet as the cell that a CSV would have."""
     if value is None or value != value:
         return ""
     if isinstance(value, (list, dict)):

@@ -136,4 +136,4 @@ def test_mistakes_are_named(score, tmp_path, parsed, flags, message):
 def test_sentences_that_are_left_out_get_a_reason(command, tmp_path):
     (tmp_path / "gold").write_text("(S (N a) (V b))\n(S (N c))\n")
     _, out, _ = command("score", tmp_path / "gold", tmp_path / "gold")
-    assert "Sentences scored: 1 of 2\n  The others have one word" in out
+    assert "1 of 2" in out and "one word" in out

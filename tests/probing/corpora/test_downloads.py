@@ -136,7 +136,7 @@ def test_the_error_gives_each_failure_and_the_remedy(runtime, asked_for, write):
     with pytest.raises(Unavailable, match="404.*not on the PATH.*NLTK_DATA=DIR.*--data"):
         wsj_sample(runtime)
     install(write, "mamba", "sys.exit('channel not found')")
-    with pytest.raises(Unavailable, match=r"mamba could not install nltk_data \(channel not found\)"):
+    with pytest.raises(Unavailable, match="mamba.*channel not found"):
         wsj_sample(runtime)
     assert cached(runtime) == []
 

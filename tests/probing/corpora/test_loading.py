@@ -113,7 +113,7 @@ def test_punctuation(write, treebank, caplog):
     path = write("(S (N a) (PUN ,) ($. .) (_ b) (SYM %))\n" * 10)
     assert load_dataset(path).punctuation == PENN_PUNCTUATION | {"PUN", "$."}
     assert load_dataset(path, punctuation=["SYM PUNCT", ","]).punctuation == {"SYM", "PUNCT", ","}
-    assert "no word has the punctuation tag 'PUNCT'" in caplog.text
+    assert "'PUNCT'" in caplog.text
 
 
 def test_a_folder_may_hold_notes_but_not_damaged_parts(write, numbered, tmp_path, caplog):

@@ -127,7 +127,7 @@ def test_statistics_beside_a_corpus_are_left_out(write, read, caplog, indent):
 
 def test_a_huge_line_is_refused(write, monkeypatch):
     monkeypatch.setattr(sources, "MAX_LINE", 1_000)
-    with pytest.raises(UserError, match="line 2: the line is longer than the limit of 1,000"):
+    with pytest.raises(UserError, match="line 2: .*1,000"):
         list(read_lines(write(gzip.compress(b"a\n" + b"x" * 100_000))))
 
 

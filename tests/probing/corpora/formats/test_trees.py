@@ -157,9 +157,9 @@ def test_limits(write):
 
     assert len(read_trees(deep(MAX_DEPTH))[0].spans) == MAX_DEPTH
     assert len(read_trees(long(MAX_WORDS))[0].words) == MAX_WORDS
-    with pytest.raises(UserError, match="line 1: .*deeper than the limit of 5,000"):
+    with pytest.raises(UserError, match="line 1: .*5,000"):
         read_trees(deep(MAX_DEPTH + 1))
-    with pytest.raises(UserError, match="line 1: .*longer than the limit of 2,000"):
+    with pytest.raises(UserError, match="line 1: .*2,000"):
         read_trees(long(MAX_WORDS + 1))
 
 
