@@ -1,7 +1,8 @@
 """Run the whole comparison, and write every table, figure and the report. This is what run_all.sh runs.
 
 Every variant is probed, and clustered on dev. Each family's best on dev and the controls then get the further
-probes and tasks, and are clustered on test and max10. A stopped run resumes.
+probes and tasks, and are clustered on test and max10. The rows that the report's answer needs come first, and
+the tables are written as soon as those are there. A stopped run resumes.
 
 Unless --pool is given, the extra poolings are tried too. Unless a DIORA is named, all shipped ones run.
 Unless encoders are named, ELMo-mini runs beside the paper's ELMo, or beside those of --elmo.
@@ -10,6 +11,8 @@ Unless encoders are named, ELMo-mini runs beside the paper's ELMo, or beside tho
 from __future__ import annotations
 
 import argparse
+from collections.abc import Sequence
+from typing import Any
 
 from probing.cli import flags
 from probing.cli.execution import run_here
@@ -32,22 +35,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    encoders, axes, models = (
-        flags.listed(args.encoder or ["all"]),
-        flags.axes_from(args),
-        flags.models_from(args),
-    )
+    encoders, axes = flags.listed(args.encoder or ["all"]), flags.axes_from(args)
     flags.refuse_unused_models(args, encoders, borrows_trees=True)
     if args.quick and not (args.layer or args.encoder):
         axes["layer"] = QUICK_LAYERS
+    settings = {"encoders": encoders, "axes": axes, "models": with_shipped_models(args, encoders)}
+    out = "results-quick" if args.quick else "results"
+    return run_here(flags.config_from(args, out, protocol="compare", **settings))
+
+
+def with_shipped_models(args: argparse.Namespace, encoders: Sequence[str]) -> dict[str, Any]:
+    """The models that the flags name, every shipped DIORA if they name none, and ELMo-mini under `all`."""
+    models = flags.models_from(args)
     if not (args.quick or args.diora or args.diora_cb):
         models |= flags.every_checkpoint()
     if "all" in encoders:
         models["elmo"] = with_mini(args.elmo)
-    out = "results-quick" if args.quick else "results"
-    return run_here(
-        flags.config_from(args, out, protocol="compare", encoders=encoders, axes=axes, models=models)
-    )
+    return models
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ from baselines.runtime.settings import DEFAULT_TRANSFORMER
 from probing.cli import flags
 from probing.cli.execution import add_execution_flags, dispatch
 from probing.cli.main import launch, refuse_given
-from probing.encoders.families import with_mini
+from probing.compare import with_shipped_models
 from probing.run import add_data_flags, data_from
 from probing.sweep.config import QUICK_LAYERS
 from probing.tasks import SUITE
@@ -68,16 +68,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     """Models that are named run alone. Otherwise all the default ones do, with the controls."""
-    named, axes, models = flags.named_encoders(args), flags.axes_from(args), flags.models_from(args)
+    named, axes = flags.named_encoders(args), flags.axes_from(args)
     encoders = flags.listed(args.encoder or named or ["all", *CONTROLS])
     flags.refuse_unused_models(args, encoders)
     if args.quick and not (args.layer or args.encoder) and (args.model or not named):
         axes["layer"] = QUICK_LAYERS
+    models = with_shipped_models(args, encoders)
     models["model"] = args.model or ([QUICK_TRANSFORMER] if args.quick else TRANSFORMERS)
-    if not (args.quick or args.diora or args.diora_cb):
-        models |= flags.every_checkpoint()
-    if "all" in encoders:
-        models["elmo"] = with_mini(args.elmo)
     out = "results-quick/suite" if args.quick else "results/suite"
     settings = {"protocol": "suite", "tasks": args.task, "encoders": encoders, "axes": axes, "models": models}
     config = flags.config_from(args, out, data=data_from(args), **settings)

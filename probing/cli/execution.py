@@ -87,13 +87,13 @@ def _report_problems(result: RunResult) -> int:
     Returns:
         0 if the only causes are things that are unavailable, 2 if a row failed on invalid input, else 1.
     """
-    from probing.sweep.runner import count_rows
+    from probing.report.wording import count
 
     by_cause = defaultdict(list)
     for row, error in result.problems.items():
         by_cause["not run" if isinstance(error, Unavailable) else "failed", str(error)].append(row.encoder)
     for (verb, cause), names in by_cause.items():
-        log.warning("%s %s (%s): %s", count_rows(len(names)), verb, ", ".join(dict.fromkeys(names)), cause)
+        log.warning(f"{count(len(names), 'row')} {verb} ({', '.join(dict.fromkeys(names))}): {cause}")
     failures = [error for error in result.problems.values() if not isinstance(error, Unavailable)]
     if all(isinstance(error, UserError) for error in failures):
         return 2 if failures else 0
@@ -108,7 +108,7 @@ def _encode_job(config: RunConfig) -> None:
 
     for current in (current for current in plan(config) if not current.cause):
         sweep, runner = current.sweep, Runner(current.sweep)
-        runner.announce([row for row in current.rows if not sweep.store.get(row)])
+        runner.announce(current.rows)
         for name in dict.fromkeys(row.encoder for row in current.rows if not sweep.transient):
             try:
                 for batch in runner.prepare([row for row in current.rows if row.encoder == name]):
@@ -120,10 +120,9 @@ def _encode_job(config: RunConfig) -> None:
 
 def _shard_job(config: RunConfig) -> None:
     """A variant that fails is a row of the results and no failure of the job: the last job reports it."""
-    from probing.sweep.plans import plan
-    from probing.sweep.runner import run
+    from probing.sweep.runner import execute
 
-    log.info("%s", result := run(plan(config)))
+    log.info("%s", result := execute(replace(config, tables=False)))
     _report_problems(result)
 
 

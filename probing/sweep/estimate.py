@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
@@ -10,16 +11,16 @@ from functools import cache
 import numpy as np
 import psutil
 import torch
-from humanize import naturaldelta, naturalsize
+from humanize import naturalsize
 
 from baselines.encoder import PhraseEncoder, Sentences
 from baselines.runtime.devices import linear
-from baselines.runtime.progress import progress
+from baselines.runtime.progress import Cost, duration, progress
 from probing.encoders.families import family_name
 from probing.records.schema import BOUNDS, OK, Record, Row
 from probing.statistics.selection import family, grouped
 from probing.sweep.plans import Plan
-from probing.sweep.schedule import OVERHEAD, Batch, cache_needs, task_for
+from probing.sweep.schedule import OVERHEAD, Batch, Sweep, cache_needs, task_for
 from probing.vectors import Group
 
 # Loading the libraries and a model, and drawing the report.
@@ -29,6 +30,11 @@ _TIMED_SECONDS, _BRIEFLY_TIMED_SECONDS = 2, 0.1
 _LONG_OPERATIONS = 1e12
 # A long run keeps up this share of the best speed that a short test finds.
 _SUSTAINED = 0.65
+# Processors differ in their bfloat16 instructions and their memory's speed, which that test does not see.
+# The time is therefore given as a range, from the prediction over this factor to the prediction times it.
+_UNCERTAINTY = 1.7
+# With more threads, or on a GPU, large products gain more than the rest, and only the lower end is given.
+_MOST_THREADS = 4
 # The part of `OVERHEAD` that a model of BERT-base's size and its hidden states take.
 _MODEL_ALLOWANCE = 1_200_000_000
 
@@ -40,7 +46,8 @@ class Estimate:
     Attributes:
         published: the rows of `to_compute` whose stored result came with the folder.
         unavailable: the rows that cannot be computed here, each with the cause.
-        operations: for each plan, as many as the device could do at full speed in the time that it takes.
+        steps: for each sweep's name and step's label, as many operations as the device could do at full
+            speed in the time that the step takes.
         memory, model_memory: bytes beyond `OVERHEAD` at the peak, of vectors and of a model as it reads.
             A model is unloaded before vectors are held, so the two do not add up.
         disk: bytes at the peak.
@@ -51,20 +58,28 @@ class Estimate:
     stored: set[Row] = field(default_factory=set)
     published: set[Row] = field(default_factory=set)
     unavailable: dict[Row, Exception] = field(default_factory=dict)
-    operations: list[float] = field(default_factory=list)
+    steps: dict[tuple[str, str], Cost] = field(default_factory=dict)
     memory: int = 0
     model_memory: int = 0
     disk: int = 0
 
     @property
+    def operations(self) -> float:
+        """Those of all steps."""
+        return sum(sum(cost.values()) for cost in self.steps.values())
+
+    @property
+    def speed(self) -> float:
+        """Operations a second, if the machine stays as busy as it is. This measures the device."""
+        if not self.operations:
+            return 1
+        is_long = self.operations > _LONG_OPERATIONS
+        return _SUSTAINED * _speed(self.device, _TIMED_SECONDS if is_long else _BRIEFLY_TIMED_SECONDS)
+
+    @property
     def seconds(self) -> float:
-        """The time, if the machine stays as busy as it is. This measures the device's speed."""
-        if not (operations := sum(self.operations)):
-            return _FIXED_SECONDS
-        speed = _speed(
-            self.device, _TIMED_SECONDS if operations > _LONG_OPERATIONS else _BRIEFLY_TIMED_SECONDS
-        )
-        return _FIXED_SECONDS + operations / (_SUSTAINED * speed)
+        """The predicted time."""
+        return _FIXED_SECONDS + self.operations / self.speed
 
     def memory_warning(self, max_memory: int | None) -> str:
         """Text that says why a model will not fit in main memory; "" if all will."""
@@ -91,9 +106,12 @@ class Estimate:
     def costs(self) -> str:
         """The rows, time, memory and disk, in a line."""
         memory = OVERHEAD + max(self.memory, self.model_memory)
+        least, most = (duration(self.seconds * factor) for factor in (1 / _UNCERTAINTY, _UNCERTAINTY))
+        is_bounded = self.device.type == "cpu" and torch.get_num_threads() <= _MOST_THREADS
+        span = f"{least} to {most}" if is_bounded else f"at least {least}"
         return (
             f"Rows: {len(self.to_compute)} to compute, {len(self.stored - self.to_compute)} already stored, "
-            f"{len(self.unavailable)} unavailable. Expect about {naturaldelta(self.seconds)}, "
+            f"{len(self.unavailable)} unavailable. Expect {span}, "
             f"{naturalsize(memory)} of memory and {naturalsize(self.disk)} more on disk."
         )
 
@@ -102,7 +120,6 @@ def estimate(plans: Sequence[Plan]) -> Estimate:
     """What `run(plans)` would take. Where a plan chooses on dev, a fairly wide variant is taken to win."""
     total, kept = Estimate(plans[0].sweep.source.device if plans else torch.device("cpu")), 0
     for plan in progress(plans, label="estimating", unit="plan"):
-        total.operations.append(0.0)
         if plan.cause:
             total.unavailable.update(dict.fromkeys(plan.rows, plan.cause))
         else:
@@ -113,25 +130,8 @@ def estimate(plans: Sequence[Plan]) -> Estimate:
 
 def _add_plan(total: Estimate, plan: Plan, disk_before: int) -> None:
     """Add a plan's rows and costs, where earlier plans will have left `disk_before` bytes in the cache."""
-    sweep = plan.sweep
+    sweep, needs = plan.sweep, Needs(plan.sweep)
     records: dict[Row, Record] = {}
-    cached: dict[tuple[object, str], int] = {}
-
-    def add_batch(batch: Batch) -> None:
-        for key, (size, encoder, sentences) in cache_needs(
-            sweep.source, batch.encoders, batch.span_sets
-        ).items():
-            if size and key not in cached:
-                cached[key] = size
-                total.operations[-1] += _encoding(encoder, sentences)
-                # A model holds its weights, and its states in float32, which the cache keeps in half that.
-                if weights := getattr(encoder.storage(), "weight_bytes", 0):
-                    total.model_memory = max(total.model_memory, weights + 2 * size - _MODEL_ALLOWANCE)
-        for experiment, jobs in batch.steps:
-            if encoders := [job.encoder for job in jobs if job.encoder]:
-                total.operations[-1] += experiment.operations(Group.of(encoders))
-        total.memory = max(total.memory, min(batch.size, sweep.context.memory))
-        total.disk = max(total.disk, disk_before + sum(cached.values()) + sweep.spill(batch))
 
     def pretend(rows: Sequence[Row], label: str) -> list[Record]:
         schedule = sweep.schedule(row for row in rows if row not in records)
@@ -142,26 +142,77 @@ def _add_plan(total: Estimate, plan: Plan, disk_before: int) -> None:
         records.update({job.row: sweep.not_run(job, cause) for job, cause in schedule.blocked})
         widths = [encoder.dim for batch in schedule.batches for encoder in batch.encoders]
         fairly_wide = float(np.percentile(widths or [0], 75))
+        total.steps[sweep.transient, label] = step = defaultdict(float)
         for batch in schedule.batches:
-            add_batch(batch)
+            for kind, operations in (part for cost in needs.add(batch).values() for part in cost.items()):
+                step[kind] += operations
+            total.memory = max(total.memory, min(batch.size, sweep.context.memory))
+            total.disk = max(total.disk, disk_before + needs.disk + sweep.spill(batch))
             for job in batch.jobs:
                 score = -abs((job.dim or 0) - fairly_wide)
                 records[job.row] = Record(job.row, job.key, OK, job.dim, dev=score, score=score)
                 total.to_compute.add(job.row)
         return [records[row] for row in dict.fromkeys(rows)]
 
+    if plan.headline:
+        plan.headline(pretend)
     plan.follow(pretend)
+    total.model_memory = max(total.model_memory, needs.model_memory)
 
 
-def _encoding(encoder: PhraseEncoder, sentences: Sentences) -> float:
-    """The operations of a model's pass over a text. Those of a user's own encoder are not known."""
-    lengths = np.array([len(words) for words in sentences], dtype=float)
-    if hasattr(encoder, "trees"):
-        # A chart has n³/2 pairs of cells, and each costs a product and several passes over memory.
-        cell = getattr(encoder, "parameters", 0) ** 0.5 / 4
-        return float((lengths**3).sum() * 1.2 * cell * (cell + 200))
+class Needs:
+    """What a sweep's batches take. A text that a model reads for several of them counts once.
+
+    Attributes:
+        disk: the bytes that the cache gains.
+        model_memory: as in `Estimate`.
+    """
+
+    def __init__(self, sweep: Sweep) -> None:
+        self._source, self.disk, self.model_memory = sweep.source, 0, 0
+        self._seen: set[object] = set()
+
+    def add(self, batch: Batch) -> dict[Row, Cost]:
+        """The cost of each of the batch's steps, under its first row. The first step also reads the texts."""
+        costs: dict[Row, Cost] = {}
+        cost: dict[str, float] = defaultdict(float)
+        for (owner, text), need in cache_needs(self._source, batch.encoders, batch.span_sets).items():
+            size, encoder, sentences = need
+            if not size or not self._is_new(owner, text):
+                continue
+            self.disk += size
+            if not hasattr(encoder, "trees"):
+                cost["hidden states"] += _forward_operations(encoder, sentences)
+            elif self._is_new(*encoder.about.items(), text):  # The encoders of one checkpoint share charts.
+                cost["charts"] += _chart_operations(encoder, sentences)
+            # A model holds its weights, and its states in float32, which the cache keeps in half that.
+            if weights := getattr(encoder.storage(), "weight_bytes", 0):
+                self.model_memory = max(self.model_memory, weights + 2 * size - _MODEL_ALLOWANCE)
+        for experiment, jobs in batch.steps:
+            if encoders := [job.encoder for job in jobs if job.encoder]:
+                row = jobs[0].row
+                cost[f"{row.method} {row.probe or row.split}".strip()] = experiment.operations(
+                    Group.of(encoders)
+                )
+                costs[row], cost = cost, {}
+        return costs
+
+    def _is_new(self, *key: object) -> bool:
+        is_new = key not in self._seen
+        self._seen.add(key)
+        return is_new
+
+
+def _forward_operations(encoder: PhraseEncoder, sentences: Sentences) -> float:
+    """Those of a model's pass over a text. Those of a user's own encoder are not known."""
     model = encoder.storage()
-    return float(3 * lengths.sum() * getattr(model, "parameters", 0) * getattr(model, "share_run", 1))
+    return 3.0 * sum(map(len, sentences)) * getattr(model, "parameters", 0) * getattr(model, "share_run", 1)
+
+
+def _chart_operations(encoder: PhraseEncoder, sentences: Sentences) -> float:
+    """A chart has n³/2 pairs of cells, and each costs a product and several passes over memory."""
+    cell = getattr(encoder, "parameters", 0) ** 0.5 / 4
+    return sum(len(words) ** 3 for words in sentences) * 1.2 * cell * (cell + 200)
 
 
 @cache

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -14,13 +15,13 @@ from diora_model.shipped import CHECKPOINTS
 from probing.corpora import load_dataset
 from probing.corpora.suite import SOURCES, load_suite_data
 from probing.corpora.types import Dataset
-from probing.encoders.families import CODE_SCORES, FAMILIES, in_paper_grid
+from probing.encoders.families import CODE_SCORES, FAMILIES, in_paper_grid, is_control
 from probing.encoders.registry import Registry
 from probing.methods.table import METHODS, TREES
 from probing.records.schema import BOUNDS, Record, Row
 from probing.records.store import corpus_location, with_free_name
 from probing.report import check_folder
-from probing.statistics.selection import best_of_families, grouped
+from probing.statistics.selection import FamilyKey, best_of_families, family, grouped, principals
 from probing.sweep.config import RunConfig, method_of, sampled, variant_of
 from probing.sweep.schedule import Sweep
 from probing.tasks import OWN_DATA, SUITE, task_named
@@ -28,7 +29,7 @@ from probing.tasks import OWN_DATA, SUITE, task_named
 # The width of the paper's DIORA*_CB: 70 codes, inside and outside.
 COMMON_WIDTH = 140
 
-# Gives the record of each row, under a label for the progress bar. A run computes it; an estimate pretends.
+# Gives the record of each row. A run computes it; an estimate pretends. The label names one step of a plan.
 Fill = Callable[[Sequence[Row], str], list[Record]]
 
 
@@ -41,6 +42,7 @@ class Plan:
         follow: passes all the rows to a `Fill`, step by step.
         cause: why none of them can run, if the suite lacks their data or their model.
         measures_cost: whether its first result is to record its model's size and speed.
+        headline: passes those rows that the answer needs, before `follow` passes all.
     """
 
     sweep: Sweep
@@ -48,6 +50,7 @@ class Plan:
     follow: Callable[[Fill], None]
     cause: Unavailable | None = None
     measures_cost: bool = False
+    headline: Callable[[Fill], None] | None = None
 
 
 def plan(config: RunConfig) -> list[Plan]:
@@ -63,27 +66,28 @@ def plan(config: RunConfig) -> list[Plan]:
     config = replace(config, tasks=config.tasks_for(dataset.task))
     if config.folds and not dataset.train:
         raise UserError(f"--folds is for probes, and {dataset.name} has nothing to train on")
-    sweep = Sweep(config, _named(config, sampled(dataset) if config.quick else dataset), registry)
+    sweep = Sweep(config, _named(config, dataset), registry)
     return [(_comparison if config.protocol == "compare" else _evaluation)(sweep, variants)]
 
 
-def _named(config: RunConfig, dataset: Dataset, is_available: bool = True) -> Dataset:
-    """`dataset` under a name that no other corpus has in the output folder, which is checked too."""
-    check_folder(config.out, [dataset.name], WriteGuard(config.inputs))
-    if isinstance(
-        config.data, Dataset
-    ):  # Nothing says that a dataset in memory is an edit of an earlier one.
+def _named(config: RunConfig, dataset: Dataset) -> Dataset:
+    """`dataset` or its `--quick` sample, under a name that no other corpus has in the output folder."""
+    dataset = _checked(config, dataset)
+    if isinstance(config.data, Dataset):
+        # Nothing says that a dataset in memory is an edit of an earlier one.
         location, may_rename = dataset.fingerprint_with_pairs, True
-    else:  # A name that the user gave stays, and the leaderboard knows its corpora by name.
-        location, may_rename = (
-            corpus_location(config.data),
-            not config.data.get("name") and config.protocol != "suite",
-        )
-    return (
-        with_free_name(dataset, config.out, location, may_rename, note=not config.dry_run)
-        if is_available
-        else dataset
-    )
+    else:
+        # A name that the user gave stays, and the leaderboard knows its corpora by name.
+        location = corpus_location(config.data)
+        may_rename = not config.data.get("name") and config.protocol != "suite"
+    return with_free_name(dataset, config.out, location, may_rename, note=not config.dry_run)
+
+
+def _checked(config: RunConfig, dataset: Dataset) -> Dataset:
+    """`dataset` or its `--quick` sample, if its tables would replace none of the user's files."""
+    dataset = sampled(dataset) if config.quick else dataset
+    check_folder(config.out, [dataset.name], WriteGuard(config.inputs))
+    return dataset
 
 
 def _check_runnable(sweep: Sweep, rows: Sequence[Row]) -> None:
@@ -159,7 +163,10 @@ def _choose_on_dev(
     for task in () if config.grid_on_test else filter(_is_clustered, config.tasks):
         rows = config.cluster_rows(dataset, variants, "dev", task=task)
         if all(dev := [records.get(row) or sweep.settled(row) for row in rows]):
-            fill(_held_out_rows(config, dataset, _best(filter(None, dev)), task), "chosen variants")
+            fill(
+                _held_out_rows(config, dataset, _best(filter(None, dev)), task),
+                f"{task or 'clustering'} on test",
+            )
 
 
 def _comparison(sweep: Sweep, variants: Sequence[Variant]) -> Plan:
@@ -181,19 +188,49 @@ def _comparison(sweep: Sweep, variants: Sequence[Variant]) -> Plan:
     for split in ("dev", "test") if sweep.dataset.is_treebank else ():
         sweep.expect_spans(config.cluster_rows(dataset, variants[:1], split))
 
+    def headline(fill: Fill) -> None:
+        _probe(sweep, leading := _leading(sweep, variants), fill, "headline")
+        if sweep.dataset.is_treebank:
+            dev = fill(config.cluster_rows(dataset, leading, "dev"), "headline clustering of dev")
+            fill(config.cluster_rows(dataset, _both_answers(dev), "test"), "headline clustering of test")
+
     def follow(fill: Fill) -> None:
-        _compare_probes(sweep, rows, fill)
+        _compare_probes(sweep, variants, fill)
         if sweep.dataset.is_treebank:
             _compare_clusterings(sweep, variants, fill)
 
-    return Plan(sweep, rows, follow)
+    rows += config.cluster_rows(dataset, variants, "dev") if sweep.dataset.is_treebank else []
+    return Plan(sweep, rows, follow, headline=headline)
 
 
-def _compare_probes(sweep: Sweep, first: Sequence[Row], fill: Fill) -> None:
-    config, dataset, records = sweep.config, sweep.dataset.name, fill(first, "probes")
+def _leading(sweep: Sweep, variants: Sequence[Variant]) -> list[Variant]:
+    """The variants of the families that the answer will compare, and of those that it will call not run.
+
+    A family that shares vectors with those goes with them, as ELMo_CI does with ELMo.
+    """
+    rows = sweep.config.probe_rows(sweep.dataset.name, variants)[: len(variants)]
+    blocks: dict[FamilyKey, set[str]] = {family(row): set() for row in rows}
+    for row in rows:
+        with suppress(Unavailable, EncoderError):
+            blocks[family(row)].update(block.fingerprint for block in sweep.encoder(row).blocks())
+    encoders = [key for key in blocks if not is_control(key[0])] or list(blocks)
+    compared = principals({key: bool(blocks[key]) for key in encoders})
+    pooled = {block for key in compared for block in blocks[key]}
+    return [variant_of(row) for row in rows if blocks[family(row)] & pooled or not blocks[family(row)]]
+
+
+def _probe(sweep: Sweep, variants: Sequence[Variant], fill: Fill, stage: str) -> list[Variant]:
+    """Probe the variants, and then the poolings that are learned. Returns `_both_answers`."""
+    config, dataset = sweep.config, sweep.dataset.name
+    records = fill(config.probe_rows(dataset, variants), f"{stage} probes")
     if not config.axes.get("pool"):
-        records += fill(config.probe_rows(dataset, _learned(sweep.registry, records)), "learned poolings")
-    best = _both_answers(records)
+        learned = config.probe_rows(dataset, _learned(sweep.registry, records))
+        records += fill(learned, f"{stage} learned poolings")
+    return _both_answers(records)
+
+
+def _compare_probes(sweep: Sweep, variants: Sequence[Variant], fill: Fill) -> None:
+    config, dataset, best = sweep.config, sweep.dataset.name, _probe(sweep, variants, fill, "remaining")
     best += _both_answers(fill(config.probe_rows(dataset, controls_of(sweep.registry, best)), "controls"))
     with_mlp = replace(config, probes=("linear", "mlp"))
     depth = [
@@ -259,12 +296,14 @@ def _suite_plans(config: RunConfig) -> list[Plan]:
     if all(causes := [cause for *_, cause in datasets]) or set(blocked) >= set(variants):
         raise Unavailable("\n".join(dict.fromkeys(map(str, filter(None, (*causes, *blocked.values()))))))
     config, plans = replace(config, splits=["test"], trees=["gold"]), []
-    for family in config.bundles(config.in_shard(variants)):
+    for members in config.bundles(config.in_shard(variants)):
         registry, unmeasured = config.registry(), True
         for tasks, dataset, cause in datasets:
-            sweep = Sweep(config, dataset, registry, f"{family[0].encoder} {family[0].model} {dataset.name}")
-            cause = cause or blocked.get(family[0])
-            plans.append(_suite_plan(sweep, tasks, family, cause, unmeasured))
+            sweep = Sweep(
+                config, dataset, registry, f"{members[0].encoder} {members[0].model} {dataset.name}"
+            )
+            cause = cause or blocked.get(members[0])
+            plans.append(_suite_plan(sweep, tasks, members, cause, unmeasured))
             unmeasured = unmeasured and bool(cause)
     return plans
 
@@ -272,18 +311,18 @@ def _suite_plans(config: RunConfig) -> list[Plan]:
 def _suite_plan(
     sweep: Sweep,
     tasks: Sequence[str],
-    family: Sequence[Variant],
+    members: Sequence[Variant],
     cause: Unavailable | None,
     measures_cost: bool,
 ) -> Plan:
     """One family on one dataset. Unless poolings are named, a task adds its own, such as `sentence`."""
     dataset, rows, steps = sweep.dataset.name, [], []
     for task in tasks:
-        config, variants = replace(sweep.config, tasks=[task]), list(family)
+        config, variants = replace(sweep.config, tasks=[task]), list(members)
         if not (cause or config.axes.get("pool")):
-            known = sweep.registry.grid(family[0].encoder, family[0].model).values("pool")
+            known = sweep.registry.grid(members[0].encoder, members[0].model).values("pool")
             pools = [pool for pool in task_named(task).pools if pool in known]
-            extra = [replace(variant, subwords="pieces", pool=pool) for pool in pools for variant in family]
+            extra = [replace(variant, subwords="pieces", pool=pool) for pool in pools for variant in members]
             variants = list(dict.fromkeys(variants + extra))
         rows += (first := _first_rows(config, dataset, variants))
         steps.append(partial(_choose_on_dev, config, sweep, variants, first, task))
@@ -307,14 +346,13 @@ def load_benchmark(name: str, config: RunConfig) -> Dataset:
 def _suite_dataset(config: RunConfig, name: str) -> tuple[Dataset, Unavailable | None]:
     """The dataset; or an empty one of its name, and why."""
     try:
-        dataset, cause = load_benchmark(name, config), None
+        dataset = load_benchmark(name, config)
     except Unavailable as error:
-        dataset, cause = Dataset(name, (), (), ()), error
-    return _named(replace(config, data={}), sampled(dataset) if config.quick else dataset, not cause), cause
+        return _checked(config, Dataset(name, (), (), ())), error
+    return _named(replace(config, data={}), dataset), None
 
 
 def _own_dataset(config: RunConfig) -> Dataset:
     """The user's dataset, under the name by which the leaderboard knows it for one of its tasks."""
     dataset = config.dataset()
-    dataset = replace(dataset, name=OWN_DATA + dataset.name)
-    return _named(config, sampled(dataset) if config.quick else dataset)
+    return _named(config, replace(dataset, name=OWN_DATA + dataset.name))

@@ -15,17 +15,20 @@ from baselines.backbone import Backbone
 from baselines.encoder import PhraseEncoder, Sentences, checked_vectors
 from baselines.errors import Inapplicable, Unavailable
 from baselines.runtime.devices import arithmetic, is_out_of_memory, return_freed_memory
-from baselines.runtime.progress import share_done
+from baselines.runtime.progress import RunBar
+from probing.encoders.families import family_name
 from probing.methods import Outcome
 from probing.methods.table import current_versions
 from probing.records.schema import NOT_RUN, OK, Provenance, Record, Row
 from probing.records.store import Store
 from probing.report import write_all
+from probing.report.wording import count
+from probing.statistics.selection import family
 from probing.status import status
 from probing.sweep.config import RunConfig, variant_of
-from probing.sweep.estimate import Estimate, estimate
+from probing.sweep.estimate import Estimate, Needs, estimate
 from probing.sweep.plans import Plan, plan
-from probing.sweep.schedule import Batch, Job, Sweep, cache_needs, check_disk, now, task_for
+from probing.sweep.schedule import Batch, Job, Sweep, check_disk, now, task_for
 from probing.vectors import Group
 from probing.vectors.matrix import VectorCache
 
@@ -56,7 +59,9 @@ class RunResult:
     differences: dict[Row, float] = field(default_factory=dict)
 
     def __str__(self) -> str:
-        return f"{count_rows(len(self.computed))} computed, {len(self.found - self.computed)} already stored"
+        return (
+            f"{count(len(self.computed), 'row')} computed, {len(self.found - self.computed)} already stored"
+        )
 
 
 def execute(config: RunConfig) -> RunResult:
@@ -71,7 +76,7 @@ def execute(config: RunConfig) -> RunResult:
             f"{config.out} holds published results for {len(expected.published)} of this run's rows, which "
             "are computed again. To rebuild the tables without computing, use `phrase-probe tables`."
         )
-    if log.isEnabledFor(logging.INFO) and expected.seconds > _LONG_SECONDS:
+    if expected.seconds > _LONG_SECONDS:
         log.info("%s", expected.costs())
     result = run(plans, expected)
     if config.tables:
@@ -79,22 +84,26 @@ def execute(config: RunConfig) -> RunResult:
     return result
 
 
-def run(plans: list[Plan], expected: Estimate | None = None) -> RunResult:
+def run(plans: list[Plan], expected: Estimate) -> RunResult:
     """Fill the plans' rows. This empties `plans`, so that each model is freed once its plans are done."""
-    result = RunResult(expected)
-    costs = expected.operations if expected and any(expected.operations) else [1.0] * len(plans)
-    with share_done(sum(costs), label="whole run", mininterval=0, disable=len(plans) < 2) as bar:
-        for cost in costs:
+    result, bar = RunResult(expected), RunBar(expected.steps, expected.speed)
+    with bar.shown():
+        while plans:
             current = plans.pop(0)
-            runner = Runner(current.sweep, result, current.measures_cost)
+            runner, config = Runner(current.sweep, result, current.measures_cost, bar), current.sweep.config
             if current.cause:
                 runner.block(current.rows, current.cause)
-            else:
-                if current.sweep.config.shard:
-                    runner.announce([row for row in current.rows if not current.sweep.store.get(row)])
-                current.follow(runner.fill)
+                continue
+            if config.shard:
+                runner.announce(current.rows)
+            if current.headline:
+                current.headline(runner.fill)
+                if any(bar.ahead.values()) and not config.quick:
+                    runner.announce(current.rows)
+                    write_all(config.out)
+                    log.info("Headline scores are in %s. The other rows follow", config.out / "report.html")
+            current.follow(runner.fill)
             current.sweep.source.forget()  # An interrupted run keeps its cache, so that it can resume.
-            bar.update(cost)
     return result
 
 
@@ -104,19 +113,14 @@ def write_tables(out: Path, result: RunResult) -> None:
     log.info("%s. Tables and report.html: %s", result, out)
     if gaps := sorted(map(abs, result.differences.values())):
         log.info(
-            f"Against the published scores of {count_rows(len(gaps))}, the median difference is "
+            f"Against the published scores of {count(len(gaps), 'row')}, the median difference is "
             f"{median(gaps):.2f} points and the largest {gaps[-1]:.2f}"
         )
     if names := [record.row.encoder for record in Store(out).records() if status(record) == "outdated"]:
         log.warning(
-            f"{count_rows(len(names))} outdated ({', '.join(dict.fromkeys(names))}): from an older version "
+            f"{count(len(names), 'row')} outdated ({', '.join(dict.fromkeys(names))}): from an older version "
             "of an algorithm, and marked so in the tables. Run those variants again to replace them"
         )
-
-
-def count_rows(count: int) -> str:
-    """`1 row`, `2 rows`."""
-    return f"{count} row{'' if count == 1 else 's'}"
 
 
 class Runner:
@@ -125,33 +129,34 @@ class Runner:
     Args:
         result: where it counts its rows, if a run has several sweeps.
         measures_cost: whether its first result is to record its model's size and speed.
+        bar: that of the whole run, if there is one.
     """
 
-    def __init__(self, sweep: Sweep, result: RunResult | None = None, measures_cost: bool = False) -> None:
+    def __init__(
+        self,
+        sweep: Sweep,
+        result: RunResult | None = None,
+        measures_cost: bool = False,
+        bar: RunBar | None = None,
+    ) -> None:
         self._sweep, self._store, self._result = sweep, sweep.store, result or RunResult()
-        self._measures_cost = measures_cost
+        self._measures_cost, self._bar = measures_cost, bar or RunBar()
         self._records: dict[Row, Record] = {}
 
     def fill(self, rows: Sequence[Row], label: str = "variants") -> list[Record]:
         """The record of each distinct row, computed unless it is current."""
-        batches = self.prepare(rows)
+        batches = self.prepare(rows, label)
         self.announce([job.row for batch in batches for job in batch.jobs])
-        # Cost grows with width, so the bar counts dimensions: its time left is then about right.
-        costs = [sum(1000 + (job.dim or 0) for job in batch.jobs) for batch in batches]
-        with share_done(sum(costs), label=label) as bar, arithmetic(self._sweep.config.runtime.precision):
-            for batch, cost in zip(batches, costs, strict=True):
+        with arithmetic(self._sweep.config.runtime.precision):
+            for batch in batches:
                 self._attempt(batch, self._sweep.context.memory)
-                bar.update(cost)
         self._store.tidy_plans()
         self._result.records.update(records := {row: self._records[row] for row in rows})
         return list(records.values())
 
-    def prepare(self, rows: Sequence[Row]) -> list[Batch]:
+    def prepare(self, rows: Sequence[Row], label: str = "") -> list[Batch]:
         """Settle the rows that are current or blocked. The others' batches follow, if the disk has room."""
-        source, schedule = (
-            self._sweep.source,
-            self._sweep.schedule(row for row in rows if row not in self._records),
-        )
+        schedule = self._sweep.schedule(row for row in rows if row not in self._records)
         # A matching key proves a record current, even if its data or weights were replaced for a while.
         superseded = (
             {record.row for record in self._store.superseded(schedule.stored)} if schedule.stored else ()
@@ -165,16 +170,16 @@ class Runner:
             self._result.found.add(record.row)
         for job, cause in schedule.blocked:
             self._give_up(job, cause)
-        needs = [cache_needs(source, batch.encoders, batch.span_sets) for batch in schedule.batches]
-        sizes = {key: need.size for batch_needs in needs for key, need in batch_needs.items()}
-        check_disk(
-            source.cache, sum(sizes.values()), max(map(self._sweep.spill, schedule.batches), default=0)
-        )
+        sweep, needs = self._sweep, Needs(self._sweep)
+        costs = {row: cost for batch in schedule.batches for row, cost in needs.add(batch).items()}
+        check_disk(sweep.source.cache, needs.disk, max(map(sweep.spill, schedule.batches), default=0))
+        self._bar.divide((sweep.transient, label), costs, " ".join([*sweep.transient.split(), label]))
         return schedule.batches
 
     def announce(self, rows: Sequence[Row]) -> None:
         """Let the tables name these rows as missing for as long as they have no record."""
-        self._store.expect(Record(row, "", NOT_RUN + "its run has not finished") for row in rows)
+        absent = (row for row in rows if not self._store.get(row))
+        self._store.expect(Record(row, "", NOT_RUN + "its run has not finished") for row in absent)
 
     def block(self, rows: Sequence[Row], cause: Unavailable) -> None:
         """Settle rows whose data or model cannot be had. Results from where they could be stay."""
@@ -204,9 +209,12 @@ class Runner:
         for experiment, jobs in batch.steps:
             try:
                 if encoders := [job.encoder for job in jobs if job.encoder]:
-                    self._sweep.source.fill(batch.encoders, batch.span_sets)
-                    return_freed_memory()
-                    outcomes = list(experiment.evaluate(Group.of(encoders), vectors))
+                    row, group = jobs[0].row, Group.of(encoders)
+                    name = f"{len(jobs)} × {family_name(*family(row))}, {row.task or row.trees}"
+                    with self._bar.doing(row, f"{name}, {sum(group.dims)} wide"):
+                        self._sweep.source.fill(batch.encoders, batch.span_sets)
+                        return_freed_memory()
+                        outcomes = list(experiment.evaluate(group, vectors))
                 else:
                     outcomes = [experiment.bound(job.row.encoder) for job in jobs]
             except Exception as error:

@@ -199,10 +199,9 @@ class Sweep:
             parser = encoder and self.load(variant_of(row))
             if not hasattr(parser, "trees"):
                 parser = self.load(Variant(PARSER, model=self.registry.models(PARSER)[0]))
+        method = METHODS[row.method].version
         key = digest(
-            METHODS[row.method].version
-            if task.revision == 1
-            else [METHODS[row.method].version, task.revision],
+            method if task.revision == 1 else [method, task.revision],
             hashed_fields(row),
             dataset.fingerprint if row.task in TASKS_OF_FORMAT_1 else dataset.fingerprint_with_pairs,
             [model and model.fingerprint for model in (encoder, parser)],

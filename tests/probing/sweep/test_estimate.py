@@ -1,6 +1,7 @@
 import json
 import re
 import shutil
+from dataclasses import replace
 
 import pytest
 from transformers import AutoModel
@@ -31,13 +32,13 @@ def test_the_estimate_changes_no_file_and_names_the_rows_that_are_then_computed(
     before = {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*")}
     expected = estimate(plans)
     assert {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*")} == before
-    assert run_plans(plans).computed == expected.to_compute and len(expected.to_compute) == 2
+    assert run_plans(plans, expected).computed == expected.to_compute and len(expected.to_compute) == 2
     again = estimate(plan(config()))
-    assert (again.to_compute, again.stored, again.operations) == (set(), expected.to_compute, [0])
+    assert (again.to_compute, again.stored, again.operations) == (set(), expected.to_compute, 0)
 
 
 def test_the_estimate_counts_only_the_layers_that_run(config):
-    one, two, six = (sum(estimate(plan(config(layer))).operations) for layer in "126")
+    one, two, six = (estimate(plan(config(layer))).operations for layer in "126")
     assert two > one and six - one == pytest.approx(5 * (two - one))
 
 
@@ -47,6 +48,14 @@ def test_the_estimate_does_not_grow_with_the_vocabulary(config, tiny_bert, tmp_p
     model.save_pretrained(shutil.copytree(tiny_bert, tmp_path / "large"))
     small, large = (estimate(plan(config(model=path))).operations for path in (tiny_bert, tmp_path / "large"))
     assert large == pytest.approx(small)
+
+
+def test_the_encoders_of_one_checkpoint_are_charged_for_one_chart(config, diora_pair):
+    def charts(*encoders):
+        coded = replace(config(), encoders=encoders, axes={}, models={"diora_cb": [str(diora_pair[3])]})
+        return sum(cost["charts"] for cost in estimate(plan(coded)).steps.values())
+
+    assert charts("diora-cb", "diora-cb-scores") == charts("diora-cb") > 0
 
 
 def test_the_memory_estimate_counts_the_models_weights(run, tiny_bert, tmp_path):

@@ -157,11 +157,12 @@ def test_a_costly_encoder_reads_each_split_once_for_both_tasks(run, treebank, mo
         assert sum(list(map(tuple, text)) == [own.words for own in split] for text in texts) == 1
 
 
-def test_the_log_says_how_far_the_whole_run_is(run, monkeypatch):
-    monkeypatch.setattr("baselines.runtime.progress.SECONDS_BETWEEN_LINES", 0)
-    err = run("--encoder", "bert", "--task", "entities", "similarity")[2]
-    assert "] whole run 0%; entities" in err
-    assert int(re.search(r"\] whole run (\d+)%; similarity", err)[1]) > 50  # A probe costs more than cosines.
+def test_each_step_is_timed_against_its_prediction(run):
+    err = run("--encoder", "bert", "--task", "entities", "similarity", "--debug")[2]
+    steps = re.findall(
+        r"(?m)^bert .* (\w+), 1 × .* took [0-9.]+ s, predicted .* s hidden states \+ .* s (.+)$", err
+    )
+    assert steps == [("entities", "probe linear"), ("similarity", "cosine")]
 
 
 def test_similarity_adds_the_sentence_pooling(command, flags, data, table):

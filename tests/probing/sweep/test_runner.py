@@ -1,6 +1,5 @@
 import re
 from collections import Counter
-from functools import partialmethod
 
 import pandas as pd
 import pytest
@@ -8,13 +7,14 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import Normalizer, StandardScaler
 
 from baselines.pooling import POOLS
-from baselines.runtime.progress import LoggedBar
 from baselines.runtime.settings import Runtime
 from probing import evaluate
 from probing.encoders.plugins import Plugin
 from probing.encoders.registry import Registry
 from probing.methods.solvers import schedule
+from probing.records.schema import BOUNDS
 from probing.records.store import Store
+from probing.report import write_all
 from probing.sweep.plans import controls_of
 from probing.tasks import label
 from probing.vectors import SpanSet
@@ -88,6 +88,29 @@ def test_elmo_rows_wait_for_weights_and_then_fill(run, table, tmp_path, monkeypa
         assert run(*everything)[0] == 0
     assert len(table()) == 10 and set(table().status) == {"ok"}
     assert run(*everything)[0] == 0 and set(table().status) == {"ok"}  # The weights are unavailable again.
+
+
+def test_the_headline_is_written_before_any_other_row_is_computed(
+    command, flags, diora_pair, table, tmp_path, monkeypatch
+):
+    def stop_after(out):
+        write_all(out)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("probing.sweep.runner.write_all", stop_after)
+    monkeypatch.setattr("probing.methods.solvers.optimisers.schedule", lambda n, *_: schedule(n, 2, 10, 0))
+    encoders = "--encoder", "bert", "diora", "diora-cb"
+    grid = "--subwords", "mean", "--pool", "max", "avg", "--layer", "1"
+    assert command("compare", *flags, *encoders, *grid, "--diora", diora_pair[3], *diora_pair[2:])[0] == 130
+    headline = table("headline").query("kind != 'bound'").set_index("encoder")
+    answer = headline[headline.in_answer == "yes"]
+    assert set(answer.index) == {"bert", "diora"} and set(headline.index) == {"bert", "diora", "diora-cb"}
+    assert answer[["probe_score", "cluster_score"]].notna().all(axis=None)
+    assert set(answer.cluster_comparison) == {"cluster/full/gold/test"}
+    assert headline.status["diora-cb"].startswith("not run")
+    done = [r.row.encoder for r in Store(tmp_path / "out").records() if r.ok and r.row.encoder not in BOUNDS]
+    # A probe and a clustering of dev for each variant, and a clustering of test for the chosen one.
+    assert Counter(done) == {"bert": 5, "diora": 3}
 
 
 @pytest.mark.heavy
@@ -209,9 +232,9 @@ def test_a_dry_run_counts_the_rows_and_writes_nothing(run, tmp_path):
 
 def test_off_a_terminal_progress_is_logged(run, monkeypatch):
     monkeypatch.setattr("baselines.runtime.progress.SECONDS_BETWEEN_LINES", 0)
-    # A fit can end before tqdm's first refresh, a tenth of a second in.
-    monkeypatch.setattr(LoggedBar, "__init__", partialmethod(LoggedBar.__init__, mininterval=0))
-    assert re.search(r"(?m)^\[\d\d:\d\d\] variants \d+%; fitting \d+%$", run(*TWO_ROWS)[2])
+    monkeypatch.setattr("baselines.runtime.progress.SECONDS_BETWEEN_REDRAWS", 0.01)
+    shares = list(map(int, re.findall(r"(?m)^\[\d\d:\d\d\] whole run (\d+)%", run(*TWO_ROWS)[2])))
+    assert len(set(shares)) > 2 and shares[0] < shares[-1]
 
 
 def test_unit_scaling_clusters_standardised_vectors_of_length_one(treebank, tmp_path):
