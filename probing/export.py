@@ -32,6 +32,7 @@ from baselines.runtime.files import WriteGuard, atomic_paths
 from baselines.runtime.progress import progress
 from probing.cli import flags
 from probing.cli.main import launch
+from probing.corpora.csv_output import csv_text
 from probing.corpora.types import SPLITS, Dataset
 from probing.records.schema import Row
 from probing.sweep.config import RunConfig, variant_fields
@@ -73,7 +74,6 @@ def export(
 ) -> tuple[int, int]:
     """Write `FILES`, a chunk of vectors at a time, and give the vectors' shape. A failure changes no file."""
     from baselines.runtime.devices import arithmetic
-    from probing.report.csv_files import csv_text
     from probing.sweep.schedule import Job, Sweep, cache_needs, check_disk
     from probing.vectors import SpanSet
 

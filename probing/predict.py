@@ -25,7 +25,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from probing.classifier.answers import Answering, predicted_rows, write_csv
-    from probing.classifier.summary import GivenLabels
 
     with answer_stream(args) as out:
         classifier = classifier_from(args)
@@ -36,6 +35,8 @@ def run(args: argparse.Namespace) -> int:
         rows = predicted_rows(phrases, answers, Answering(classifier.labels, args.min_probability, args.top))
         write_csv(out, rows, phrases.is_ascii and "".join(classifier.labels).isascii())
         if args.score:
+            from probing.classifier.summary import GivenLabels
+
             print(GivenLabels(classifier.labels, answers).summary(args.min_probability, args.top))
     return flags.exit_status(phrases, "no prediction")
 

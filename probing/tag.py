@@ -44,7 +44,6 @@ def run(args: argparse.Namespace) -> None:
         raise UserError(f"--top gives rows of CSV, and {kind} has one label for each phrase")
 
     from probing.classifier.answers import TEXT_WRITERS, Answering, tag_rows, write_csv
-    from probing.classifier.span_scores import found_phrases
     from probing.corpora.passages import read_passages
 
     with answer_stream(args) as out:
@@ -61,6 +60,8 @@ def run(args: argparse.Namespace) -> None:
         else:
             out.writelines(TEXT_WRITERS[kind](file.header, texts, answering, depth))
     if args.score:
+        from probing.classifier.span_scores import found_phrases
+
         found = found_phrases(scored, answering)
         coverage = found_phrases(scored, Answering(labels)).coverage(args.min_probability)
         print(f"Scored by exact match on {found.size}:", found.summary({}), coverage, sep="\n\n")

@@ -5,18 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from html import escape
-from typing import Any, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
 import numpy as np
-from pandas import DataFrame
 
 from baselines.errors import UserError
 from probing.classifier.tagging import Tagged
+from probing.corpora.csv_output import BYTE_ORDER_MARK, csv_lines
 from probing.corpora.formats.json_lines import json_line
 from probing.corpora.phrases import PhraseFile, PhraseRow
 from probing.corpora.types import LabelledSpan, parents_first
 from probing.embedding.files import input_names
-from probing.report.csv_files import BYTE_ORDER_MARK, csv_lines
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 _PAGE = """<!DOCTYPE html>
 <meta charset="utf-8">
@@ -98,6 +100,8 @@ def as_frame(
     Args:
         sources: what the first columns are called in `data`.
     """
+    from pandas import DataFrame
+
     frame = DataFrame(rows[1:], columns=rows[0]).astype({"probability": float})
     if hasattr(data, "columns") and min(positions, default=0) >= 0:
         given = data.iloc[list(positions)]

@@ -10,12 +10,11 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import msgspec
 import numpy as np
 import torch
-from pandas import DataFrame, Series, to_numeric
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
@@ -26,8 +25,6 @@ from baselines.runtime.progress import progress, share_done
 from baselines.runtime.settings import JOINED, PROMPTED
 from probing.classifier.answers import TEXT_WRITERS, Answering, as_frame, predicted_rows, tag_rows
 from probing.classifier.finder import ROLES, SHAPES, Finder
-from probing.classifier.span_scores import found_phrases
-from probing.classifier.summary import GivenLabels
 from probing.classifier.tagging import Finding, Linear, Tagged, Tagger, WordStates
 from probing.corpora.passages import Passage, given_passages, read_passages
 from probing.corpora.phrases import PhraseFile, PhraseRow, RowFile, read_phrases
@@ -36,6 +33,9 @@ from probing.corpora.sources import Source
 from probing.corpora.types import Malformed
 from probing.embedding.text import PathLike, Phrase, TextEncoder, Texts, load_encoder, phrases_in
 from probing.records.formats import migrated_model
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 # Format 3 adds the finder. A classifier without one is written as 2, which earlier releases can read.
 FORMAT_VERSION, _WITHOUT_FINDER = 3, 2
@@ -160,6 +160,8 @@ class Classifier:
                 words in a list of words, and otherwise characters. `row` is a text's position, from 0.
                 A DataFrame or a Series passes its index on, and may have missing texts.
         """
+        from pandas import Series, to_numeric
+
         file, answering = _passages_in(texts, reading), Answering(self.labels, min_probability, top)
         is_listed = not (isinstance(texts, os.PathLike) or hasattr(texts, "columns"))
         rows = list(tag_rows(file.header, self.tagged(file), answering, in_words=is_listed))
@@ -186,6 +188,9 @@ class Classifier:
         Args:
             find: by default, whether the classifier can.
         """
+        from probing.classifier.span_scores import found_phrases
+        from probing.classifier.summary import GivenLabels
+
         if self._tagger is not None if find is None else find:
             texts = list(self.tagged(read_passages(data, labelled=True, **reading)))
             return found_phrases(texts, Answering(self.labels)).scores
@@ -268,6 +273,8 @@ class Classifier:
 
 def _passages_in(texts: Any, reading: dict[str, Any]) -> RowFile[Passage]:
     """The passages that the argument of `Classifier.tag` names."""
+    from pandas import Series
+
     if isinstance(texts, os.PathLike) or hasattr(texts, "columns") and len(texts):
         return read_passages(texts, **reading)
     if isinstance(texts, str):

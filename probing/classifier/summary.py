@@ -13,12 +13,12 @@ from tabulate import tabulate
 from baselines.encoder import AXES, Variant
 from baselines.errors import UserError
 from probing.classifier.selection import MAJORITY, NGRAMS, Assessment, HeldOutPredictions
+from probing.corpora.csv_output import csv_text
 from probing.corpora.formats.annotations import plain_number
 from probing.corpora.phrases import PhraseRow
 from probing.corpora.splits import Occurrence, Overlap
 from probing.corpora.types import shown
 from probing.encoders.families import family_name
-from probing.report.csv_files import csv_text
 from probing.report.table import one_line
 from probing.statistics.coverage import coverage_table
 from probing.statistics.inference import bootstrap, widened
