@@ -31,7 +31,7 @@ from baselines.transformer.subwords import (
 ALGORITHM_VERSION = 2
 # Version 1 tokenized each word alone. Where that gives the same ids, its states and results remain valid.
 _WORD_BY_WORD_VERSION = 1
-_CPU_BATCH_PIECES = 768
+_CPU_BATCH_PIECES, _BRIEF_PIECES = 768, 64
 # Architectures whose mask hides padding wholly. A convolution or a Fourier transform lets it through, so
 # any other architecture gets batches of one length.
 PADDABLE = (
@@ -231,11 +231,13 @@ class Stack:
                     setattr(parent, name, _FastLinear(weight, arrays["bias"]))
         self.model, self._depth, self._device = model.to(device), depth, device
         lists = (part for part in model.modules() if isinstance(part, nn.ModuleList) and len(part) == depth)
-        self._blocks = next(lists, nn.ModuleList())
+        self._blocks, self._has_run = next(lists, nn.ModuleList()), False
 
     def layers(self, ids: Tensor, mask: Tensor, top: int) -> list[Tensor]:
         """Layers 0 to `top` of transformers' `hidden_states`, each (sequences, pieces, width)."""
-        if top < self._depth and self._can_stop:
+        # One short text, which may be all that is asked, is through every block sooner than `_can_stop`.
+        is_brief, self._has_run = not self._has_run and ids.numel() <= _BRIEF_PIECES, True
+        if top < self._depth and not is_brief and self._can_stop:
             return self._block_inputs(ids, mask, top)
         return self._hidden_states(ids, mask)[: top + 1]
 

@@ -57,6 +57,15 @@ def test_a_pass_stops_at_the_highest_layer_with_the_same_states(kind, stops):
     assert bool(calls) != stops
 
 
+def test_one_short_text_takes_one_pass():
+    model = AutoModel.from_config(AutoConfig.for_model("bert", **TINY, **TOKENS)).eval().requires_grad_(False)
+    stack, ids, passes = Stack(model, 6, torch.device("cpu")), torch.arange(3, 13)[None], []
+    model.register_forward_pre_hook(lambda *args: passes.append(1))
+    first = stack.layers(ids, torch.ones_like(ids), 3)
+    assert len(passes) == 1
+    torch.testing.assert_close(first, stack.layers(ids, torch.ones_like(ids), 3), rtol=0, atol=0)
+
+
 @pytest.mark.parametrize(("kind", "products"), [("bert", 6), ("gpt2", 4)])
 def test_every_product_of_a_block_takes_the_fast_route(kind, products, monkeypatch):
     model = AutoModel.from_config(AutoConfig.for_model(kind, **TINY, **TOKENS)).eval().requires_grad_(False)
