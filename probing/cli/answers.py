@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, TextIO
 
 from baselines.errors import UserError
 from baselines.runtime.files import atomic_path, cache_root, digest, file_digest, write_atomically
-from probing.cli.flags import add_input_flags, add_runtime_flags, check_elmo, runtime_from, whole_number
+from probing.cli import flags
 from probing.cli.main import guard_from, refuse_given
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ def add_answer_flags(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup
     )
     group.add_argument(
         "--top",
-        type=whole_number(1),
+        type=flags.whole_number(1),
         default=1,
         metavar="K",
         help="a row for each of the K best answers, best first, with a column rank (default: 1)",
@@ -58,20 +58,20 @@ def add_classifier_arguments(parser: argparse.ArgumentParser, input_help: str) -
     parser.add_argument("--model", metavar="NAME|PATH", help="where its model is now, if that has moved")
     parser.add_argument("--elmo", metavar="NAME|DIR", help="the same for the ELMo that its DIORA reads")
     group = add_answer_flags(parser)
-    add_input_flags(parser)
-    add_runtime_flags(parser)
+    flags.add_input_flags(parser)
+    flags.add_runtime_flags(parser)
     return group
 
 
 def classifier_from(args: argparse.Namespace) -> Classifier:
     """The classifier that `add_classifier_arguments` names."""
-    from probing.classifier.model import load_classifier
+    from probing.classifier.model import load_classifier, read_classifier
 
-    classifier = load_classifier(
-        args.classifier, model=args.model, elmo=args.elmo, **asdict(runtime_from(args))
-    )
-    check_elmo(args, classifier.description.encoder)
-    return classifier
+    saved, *_ = read_classifier(Path(args.classifier).expanduser())
+    flags.check_elmo(args, saved.encoder)
+    flags.import_libraries(args, saved.encoder)
+    runtime = asdict(flags.runtime_from(args))
+    return load_classifier(args.classifier, model=args.model, elmo=args.elmo, **runtime)
 
 
 @contextmanager

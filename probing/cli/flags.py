@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING, Any
 
 from baselines.encoder import AXES
 from baselines.errors import UserError
-from baselines.families import SUBWORDS, SUITE_LAYERS, SUITE_POOLS
+from baselines.families import SUBWORDS, SUITE_LAYERS, SUITE_POOLS, TRANSFORMERS
 from baselines.pooling import EXTRA_POOLS, POOLS
 from baselines.runtime.settings import DEFAULT_TRANSFORMER, PRECISIONS, Runtime
 from diora_model import shipped
 from diora_model.shipped import CHECKPOINTS, shipped_name
-from probing.cli.main import inputs_from, refuse_given
+from probing.cli.main import import_quickly, inputs_from, refuse_given
 from probing.corpora.formats import FORMATS
 from probing.corpora.loading import Corpus, load_corpus
 from probing.corpora.sources import OFFSET_COUNTS, ReadOptions
@@ -336,6 +336,13 @@ def check_elmo(args: argparse.Namespace, encoder: str | None) -> None:
         raise UserError(f"--elmo does not apply to the encoder {encoder}")
 
 
+def import_libraries(args: argparse.Namespace, encoder: str) -> None:
+    """Import what the encoder needs for raw text, unless other code than ours shares the process."""
+    if args.is_program and encoder in FAMILIES and not args.trust_remote_code:
+        is_transformer = FAMILIES[encoder].weights is TRANSFORMERS
+        import_quickly(["torch", "nltk", *["transformers.modeling_utils"] * is_transformer])
+
+
 def add_encoder_flags(parser: argparse.ArgumentParser) -> None:
     """One encoder with its model and axes, and the runtime flags."""
     group = parser.add_argument_group(
@@ -360,13 +367,15 @@ def implied_encoders(args: argparse.Namespace) -> list[str]:
 
 def encoder_from(args: argparse.Namespace) -> TextEncoder:
     """The encoder that `add_encoder_flags` describes."""
-    from probing.embedding.text import load_encoder
-
     runtime, typed = runtime_from(args), args.encoder or next(iter(implied_encoders(args)), None)
     name = typed and Registry(runtime).name(typed)
     weights = FAMILIES[name].weights.flag if name in FAMILIES else ""
     if unused := [flag for flag in _IMPLIED if getattr(args, flag) and flag not in (weights, "elmo")]:
         raise UserError(f"--{unused[0].replace('_', '-')} does not apply to --encoder {name}")
     check_elmo(args, name)
+    import_libraries(args, name or DEFAULT.encoder)
+
+    from probing.embedding.text import load_encoder
+
     axes = {axis: getattr(args, axis) for axis in AXES}
     return load_encoder(name, model=getattr(args, weights, None), elmo=args.elmo, **axes, **asdict(runtime))

@@ -13,7 +13,7 @@ import sys
 from collections.abc import Callable, Iterable, Sequence
 from importlib import import_module
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 from baselines.errors import UserError, unknown_name
 from baselines.runtime.files import WriteGuard
@@ -66,7 +66,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"error: {unknown_name('command', name, COMMANDS)}", file=sys.stderr)
         return 2
     command = import_module("probing." + name.replace("-", "_"))
-    return launch(command.__doc__, command.add_arguments, command.run, rest, f"phrase-probe {name}")
+    prog = f"phrase-probe {name}"
+    return launch(command.__doc__, command.add_arguments, command.run, rest, prog, is_program=argv is None)
 
 
 def parse_flags(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> argparse.Namespace:
@@ -87,8 +88,13 @@ def launch(
     run: Callable[[argparse.Namespace], int | None],
     argv: Sequence[str] | None = None,
     prog: str | None = None,
+    is_program: bool = False,
 ) -> int:
-    """Parse `argv`, call `run`, and return the exit status."""
+    """Parse `argv`, call `run`, and return the exit status.
+
+    Args:
+        is_program: whether the process ends with the command, as it does without `argv`.
+    """
     prog, layout = prog or f"phrase-probe {Path(sys.argv[0]).stem}", argparse.RawDescriptionHelpFormatter
     parser = argparse.ArgumentParser(
         prog, description=description, formatter_class=layout, allow_abbrev=False
@@ -96,6 +102,7 @@ def launch(
     add_arguments(parser)
     parser.add_argument("--debug", action="store_true", help="show the traceback of every error")
     args = parse_flags(parser, argv)
+    args.is_program = is_program or argv is None
     _set_up_output(args.debug)
     start_clock()
     # Huge pages spare torch most page faults in its large temporaries. It reads this at its first tensor.
@@ -121,6 +128,25 @@ def launch(
     except KeyboardInterrupt:
         log.info("\ninterrupted")
         return 130
+
+
+def import_quickly(modules: Iterable[str]) -> None:
+    """Import libraries for the rest of the process, as if SciPy and scikit-learn were not installed.
+
+    NLTK and transformers import those for parts that no encoder uses. Both can still be imported afterwards.
+    """
+    absent: dict[str, Any] = dict.fromkeys({"scipy", "sklearn"} - sys.modules.keys())
+    sys.modules.update(absent)  # None there is Python's way to make an import fail.
+    gc.disable()
+    try:
+        for module in modules:
+            import_module(module)
+    finally:
+        for name in absent:
+            del sys.modules[name]
+        # Their 600,000 objects stay to the end, so no collection need visit them, not even those at exit.
+        gc.freeze()
+        gc.enable()
 
 
 def inputs_from(args: argparse.Namespace) -> list[str | Path]:
