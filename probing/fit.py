@@ -23,7 +23,6 @@ from pathlib import Path
 
 from probing.classifier import DEFAULT_FOLDS, EXAMPLE, SMALL_DATA, example_export
 from probing.cli import flags
-from probing.cli.flags import add_data_flags, add_runtime_flags, implied_encoders, runtime_from
 from probing.cli.main import launch, refuse_given
 from probing.methods.table import FEWEST_FOLDS, MOST_FOLDS
 
@@ -47,10 +46,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--max-memory", type=flags.byte_size, metavar="SIZE", help="such as 4G (default: as for run)"
     )
-    add_data_flags(parser, default="none", for_results=False)
+    flags.add_data_flags(parser, default="none", for_results=False)
     flags.add_variant_flags(parser, default="bert", suite=True)
     flags.add_model_flags(parser)
-    add_runtime_flags(parser)
+    flags.add_runtime_flags(parser)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -59,8 +58,8 @@ def run(args: argparse.Namespace) -> None:
         sys.stdout.write(example_export() if args.find else EXAMPLE.read_text("utf-8"))
         return
     refuse_given(args, ["name", "punctuation"], "is for results of run, and has no effect in fit")
-    encoders = flags.listed(args.encoder or implied_encoders(args) or ["bert"])
-    flags.refuse_unused_models(args, encoders)
+    if encoders := flags.listed(args.encoder or []):
+        flags.refuse_unused_models(args, encoders)
 
     from probing.classifier.fitting import fit_classifier
 
@@ -68,7 +67,7 @@ def run(args: argparse.Namespace) -> None:
     keywords = {name: getattr(args, name) for name in names} | flags.data_from(args)
     keywords.update(flags.axes_from(args))
     del keywords["name"], keywords["punctuation"]
-    print(fit_classifier(encoder=encoders, **keywords, **asdict(runtime_from(args))).summary)
+    print(fit_classifier(encoder=encoders, **keywords, **asdict(flags.runtime_from(args))).summary)
 
 
 if __name__ == "__main__":

@@ -300,18 +300,13 @@ class WordAttention:
         ids = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True).to(self._device)
         place = torch.arange(ids.shape[1], device=self._device)
         mask = place < place.new_tensor([len(row) for row in rows])[:, None]
-        start, end = (place.new_tensor([pieces.words for pieces in aligned]) + len(before))[..., None].unbind(
-            2
-        )
+        words = place.new_tensor([pieces.words for pieces in aligned]) + len(before)
+        start, end = words[..., None].unbind(2)
         has_piece = ((start <= place) & (place < end.clamp(max=len(before) + room))).float()[:, None]
         with torch.no_grad(), arithmetic(self._pretrained.runtime.precision):
             layers = self._model(input_ids=ids, attention_mask=mask.long(), output_attentions=True).attentions
-        between = (
-            has_piece
-            / has_piece.sum(3, keepdim=True).clamp(min=1)
-            @ torch.cat(layers, 1).float()
-            @ has_piece.mT
-        )
+        averaging = has_piece / has_piece.sum(3, keepdim=True).clamp(min=1)
+        between = averaging @ torch.cat(layers, 1).float() @ has_piece.mT
         return between.permute(0, 2, 3, 1).cpu()
 
     @cached_property

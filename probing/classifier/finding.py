@@ -32,7 +32,14 @@ from probing.classifier.tagging import (
     span_vectors,
     word_tags,
 )
-from probing.classifier.training_set import LEAST_LOG, Example, TrainingSet, labels_of, sentences_and_spans
+from probing.classifier.training_set import (
+    LEAST_LOG,
+    Example,
+    TrainingSet,
+    labels_of,
+    sentences_and_spans,
+    word_flags,
+)
 from probing.corpora.passages import Passage
 from probing.corpora.splits import Occurrence, Overlap
 from probing.corpora.types import Sentence
@@ -109,12 +116,10 @@ class CrossValidation:
             pair: Trial(candidate, *pair, np.zeros(count), [[] for _ in self.examples])
             for pair in product(Cs, LABELLER_CS)
         }
-        word_fold = torch.from_numpy(self.fold).repeat_interleave(
-            lengths_of([e.words for e in self.examples])
-        )
         for number in range(count):
             train, held_out = self.part(self.fold != number), self.part(self.fold == number)
-            seen, unseen = states[word_fold != number], states[word_fold == number]
+            is_seen = word_flags(self.examples, self.fold != number)
+            seen, unseen = states[is_seen], states[~is_seen]
             sentences, spans = sentences_and_spans(held_out)
             labellers = data.fit_labellers(train, seen, LABELLER_CS)
             vectors, gold = span_vectors(unseen, sentences, spans), labels_of(held_out)[:, None]
@@ -290,17 +295,14 @@ def fit_tagger(
     is_new = overlap.is_new(len(train))
     if is_sampled.all() or is_new.any():
         method = f"by {count}-fold cross-validation{' of a sample' * (not is_sampled.all())}, {_NOVELTY}"
-        estimates = [
-            Estimate(
-                method, *(data.found(sample, tags, units, count) for tags in validation.held_out(trials))
-            )
-        ]
+        found = (data.found(sample, tags, units, count) for tags in validation.held_out(trials))
+        estimates = [Estimate(method, *found)]
     states = states_of(best.candidate) if is_sampled.all() else read([e.words for e in data.examples])
     by_layer.clear()
     if not (is_sampled.all() or is_new.any()):
         is_kept = np.array([units[example.passage] % _TENTH != 0 for example in data.examples])
         kept, held_out = (list(compress(data.examples, flags)) for flags in (is_kept, ~is_kept))
-        rows = torch.from_numpy(is_kept).repeat_interleave(lengths_of([e.words for e in data.examples]))
+        rows = word_flags(data.examples, is_kept)
         tags = fitted(kept, states[rows]).tag_words([e.words for e in held_out], states[~rows])
         looked_up = list(map(data.lookup(kept), (example.words for example in held_out)))
         found = (data.found(held_out, some, units, 0) for some in (tags, looked_up))

@@ -47,6 +47,7 @@ from probing.corpora.sources import Source, as_paths
 from probing.corpora.splits import Overlap, named_parts, random_split, sentences_of, split_parts
 from probing.corpora.types import Dataset, Sentence
 from probing.embedding.text import SAMPLE, PathLike, Phrase, TextEncoder
+from probing.encoders.families import implied_encoders
 from probing.encoders.registry import Registry
 from probing.methods import Context
 from probing.methods.cross_validation import grouped, occurrences
@@ -116,18 +117,20 @@ def fit_classifier(
         raise UserError("--subwords and --pool have no effect with --find, which reads each word's states")
     models = {"model": model, "diora": diora, "diora_cb": diora_cb, "elmo": elmo}
     named = {flag: _listed(value) for flag, value in models.items()}
-    implied = [{"model": "bert"}.get(flag, flag) for flag in named if named[flag]]
-    encoders = _listed(encoder) or implied or ["bert"]
+    encoders = _listed(encoder) or implied_encoders(named) or ["bert"]
     runtime = Runtime(
         str(device), precision, Path(cache_dir) if cache_dir else None, offline, trust_remote_code
     )
     corpus = load_corpus(data, train=train, dev=dev, test=test, runtime=runtime, **reading)
+    if corpus.task != TASK:
+        raise UserError(
+            f"fit classifies single phrases, and {corpus.stem} holds pairs. "
+            f"To compare encoders on them, use `phrase-probe run --task {corpus.task}`"
+        )
     inputs = [path for paths in (*map(as_paths, sources), *named.values()) for path in paths or ()]
     outputs = out and Outputs(Path(out).expanduser(), WriteGuard(inputs, force))
-    registry, fitting = (
-        Registry(runtime, seed, named),
-        Fitting(runtime, named, seed, folds, split_seed, max_memory),
-    )
+    registry = Registry(runtime, seed, named)
+    fitting = Fitting(runtime, named, seed, folds, split_seed, max_memory)
     if find:
         classifier, mistakes = fitting.find(corpus, finding.candidates_of(registry, encoders, _listed(layer)))
     else:
@@ -214,7 +217,6 @@ class Fitting:
 
     def find(self, corpus: Corpus, candidates: Sequence[finding.Candidate]) -> tuple[Classifier, str]:
         """The classifier that also finds phrases, and its held-out mistakes as CSV."""
-        self._dataset(corpus, (), ())
         if 2 * _whole_sentences(corpus) > len(corpus.sentences) and not corpus.is_treebank:
             raise UserError(
                 f"--find needs phrases in their sentences, and those of {corpus.stem} stand alone"
@@ -249,11 +251,6 @@ class Fitting:
 
     def _dataset(self, corpus: Corpus, train: Sequence[Sentence], test: Sequence[Sentence]) -> Dataset:
         """The sentences that have labelled phrases."""
-        if corpus.task != TASK:
-            raise UserError(
-                f"fit classifies single phrases, and {corpus.stem} holds pairs. "
-                f"To compare encoders on them, use `phrase-probe run --task {corpus.task}`"
-            )
         train, test = (tuple(s for s in part if s.phrases(corpus.shortest_span)) for part in (train, test))
         return Dataset(
             corpus.stem, train, (), test, corpus.is_treebank, by_phrase=True, split_seed=self.split_seed
@@ -282,10 +279,10 @@ class Fitting:
     def _description(self, encoder: TextEncoder, widths: Sequence[int], **facts: Any) -> Description:
         """The description of a classifier on `encoder`, whose training phrases have `widths` words."""
         named = variant_fields(encoder.variant)
-        named["model"] = _located(named["model"])
+        named["model"] = _absolute(named["model"])
         return Description(
             **named,
-            elmo=_located((self.models.get("elmo") or [""])[0]) if "word_vectors" in encoder.about else "",
+            elmo=_absolute((self.models.get("elmo") or [""])[0]) if "word_vectors" in encoder.about else "",
             seed=self.seed,
             revision=encoder.about.get("revision", ""),
             fingerprint=encoder.fingerprint,
@@ -430,12 +427,11 @@ def _in_context(examples: Examples) -> bool:
 
 def _are_sentences(texts: Sequence[Sequence[str]]) -> bool:
     """Whether most end as sentences do, or are longer than names and terms usually are."""
-    return 2 * sum(len(words) > 5 or bool(SENTENCE_END.search(" ".join(words))) for words in texts) > len(
-        texts
-    )
+    count = sum(len(words) > 5 or bool(SENTENCE_END.search(" ".join(words))) for words in texts)
+    return 2 * count > len(texts)
 
 
-def _located(model: str) -> str:
+def _absolute(model: str) -> str:
     """A path made absolute, so that the classifier works from any folder. A name stays as it is."""
     path = os.path.expanduser(model)
     is_name = is_mini(model) or (model in CHECKPOINTS and not os.path.isfile(path))

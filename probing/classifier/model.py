@@ -21,7 +21,7 @@ from safetensors.numpy import save
 from baselines.encoder import Spans
 from baselines.errors import Unavailable, UserError, newer_format, unknown_name
 from baselines.runtime.files import write_atomically
-from baselines.runtime.progress import progress, share_done
+from baselines.runtime.progress import progress
 from baselines.runtime.settings import JOINED, PROMPTED
 from probing.classifier.answers import TEXT_WRITERS, Answering, as_frame, predicted_rows, tag_rows
 from probing.classifier.finder import ROLES, SHAPES, Finder
@@ -31,6 +31,7 @@ from probing.corpora.phrases import PhraseFile, PhraseRow, RowFile, read_phrases
 from probing.corpora.raw_text import SENTENCE_END
 from probing.corpora.sources import Source
 from probing.corpora.types import Malformed
+from probing.embedding.files import chunks_of
 from probing.embedding.text import PathLike, Phrase, TextEncoder, Texts, load_encoder, phrases_in
 from probing.records.formats import migrated_model
 
@@ -131,11 +132,8 @@ class Classifier:
         if is_table and texts.empty:
             return self.probabilities([])
         rows = list(chain.from_iterable(self._read(texts, **reading).chunks()))
-        if (
-            is_table
-            and rows[0].line
-            and (blank := set(range(1, len(texts) + 1)) - {row.line for row in rows})
-        ):
+        lines = {row.line for row in rows}
+        if is_table and rows[0].line and (blank := set(range(1, len(texts) + 1)) - lines):
             raise Malformed(rows[0].file, min(blank), "the row has no phrase")
         for row in (row for row in rows if row.problem):
             raise Malformed(row.file, row.line, row.problem)
@@ -199,19 +197,14 @@ class Classifier:
 
     def answers(self, file: PhraseFile) -> Iterator[tuple[PhraseRow, np.ndarray]]:
         """Each row with its class probabilities, a chunk at a time. A row with a problem has none."""
-        with progress(total=file.row_count, label="phrases", unit="row") as bar:
-            for rows in file.chunks():
-                found = iter(
-                    self.probabilities([Phrase(row.words, row.span) for row in rows if not row.problem])
-                )
-                yield from ((row, np.empty(0) if row.problem else next(found)) for row in rows)
-                bar.update(len(rows))
+        for rows, phrases in chunks_of(file):
+            found = iter(self.probabilities(phrases))
+            yield from ((row, np.empty(0) if row.problem else next(found)) for row in rows)
 
     def tagged(self, file: RowFile[Passage]) -> Iterator[Tagged]:
         """Each passage with its phrases, a batch at a time."""
-        size = sum(len(passage.text) for chunk in file.chunks() for passage in chunk)
-        with share_done(size, label="tagging") as bar:
-            yield from self.tagger.tag(chain.from_iterable(file.chunks()), bar.update)
+        texts = self.tagger.tag(chain.from_iterable(file.chunks()))
+        yield from progress(texts, total=file.row_count, label="tagging", unit="text")
 
     def probabilities(self, phrases: Sequence[Phrase]) -> np.ndarray:
         """Class probabilities of shape (phrases, labels), for phrases given as word spans.
@@ -227,18 +220,14 @@ class Classifier:
             )
             self._warned = True
         parts = self._tagger.vectors(phrases) if self._tagger else self.encoder.chunks(phrases)
-        logits = [
-            torch.empty(0, len(self.labels)),
-            *(self._linear.logits(torch.from_numpy(x)) for x in parts),
-        ]
-        return (torch.cat(logits) / self.description.temperature).softmax(1).numpy()
+        by_part = [self._linear.logits(torch.from_numpy(vectors)) for vectors in parts]
+        logits = torch.cat([torch.empty(0, len(self.labels)), *by_part])
+        return (logits / self.description.temperature).softmax(1).numpy()
 
     def check_phrases(self, file: PhraseFile) -> None:
         """Refuse an input whose phrases are mostly whole sentences, unless such were the training phrases."""
         rows = [row for row in next(file.chunks()) if not row.problem]
-        usual = self.description.usual_words or _USUAL_WORDS * (
-            1 if self.description.in_context else math.inf
-        )
+        usual = self.description.usual_words or (_USUAL_WORDS if self.description.in_context else math.inf)
 
         def is_sentence(row: PhraseRow) -> bool:
             size, is_finished = len(row.words), bool(SENTENCE_END.search(row.phrase))
@@ -300,8 +289,7 @@ def load_classifier(
         )
     if not model and Path(saved.model).is_absolute() and not Path(saved.model).exists():
         raise Unavailable(f"{path} needs the model {saved.model}", "Say where it is now with --model")
-    axes: dict[str, Any] = {"subwords": saved.subwords, "pool": saved.pool, "layer": saved.layer}
-    axes["reading"] = saved.reading
+    axes = {name: getattr(saved, name) for name in ("subwords", "pool", "layer", "reading")}
     load = partial(load_encoder, saved.encoder, **axes, elmo=elmo or saved.elmo, seed=saved.seed, **runtime)
     is_commit = re.fullmatch("[0-9a-f]{40}", saved.revision)
     source = model or (f"{saved.model.partition('@')[0]}@{saved.revision}" if is_commit else saved.model)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
@@ -24,7 +24,6 @@ from probing.methods.cross_validation import (
     CS,
     Folds,
     FoldsExperiment,
-    Learner,
     Trial,
     best,
     character_ngrams,
@@ -122,22 +121,20 @@ def cross_validate(
     def nested(variants: Iterable[Variant]) -> np.ndarray:
         return folds.nested([trials[variant] for variant in variants])
 
+    def held_out_logits(variant: Variant, division: Folds) -> np.ndarray:
+        learner = experiment.learner(Group.of([encoders[variant]]), cache)
+        return division.logits(learner, CS.index(outcomes[variant].scores["strength"]))
+
     @lru_cache
     def calibrated(variant: Variant) -> tuple[float, np.ndarray]:
         """A variant's temperature at its best C, and its held-out probabilities."""
-        learner = experiment.learner(Group.of([encoders[variant]]), cache)
-        logits = folds.logits(learner, CS.index(outcomes[variant].scores["strength"]))
+        logits = held_out_logits(variant, folds)
         temperature = fit_temperature(logits, folds.gold, len(set(folds.overlap.units)))
         return temperature, softmax(logits / temperature, 1)
 
-    predicted, leaders = (
-        nested(encoders),
-        (list(trials)[best(list(trials.values()), k)] for k in range(folds.count)),
-    )
+    predicted, winner = nested(encoders), ranking[0].variant
+    leaders = (list(trials)[best(list(trials.values()), k)] for k in range(folds.count))
     chances = np.array([calibrated(variant)[1] for variant in leaders])
-
-    winner = experiment.learner(Group.of([encoders[ranking[0].variant]]), cache)
-    choice = CS.index(ranking[0].C)
     ngrams = folds.trials(character_ngrams(phrases_of(folds.all_examples), folds.targets))
     estimate = HeldOutPredictions(
         f"by nested {folds.count}-fold cross-validation{_novelty(folds.overlap.splits_phrases)}",
@@ -151,8 +148,8 @@ def cross_validate(
         {NGRAMS: folds.nested(ngrams), MAJORITY: folds.majority()},
         chances[folds.fold, np.arange(len(predicted)), predicted],
     )
-    temperature, _ = calibrated(ranking[0].variant)
-    known = list(_on_known_phrases(folds, context, winner, choice))
+    temperature, _ = calibrated(winner)
+    known = list(_on_known_phrases(folds, context, partial(held_out_logits, winner)))
     return Assessment(ranking, temperature, best(ngrams), estimate, folds.rare, known)
 
 
@@ -269,7 +266,7 @@ def _novelty(is_shared: bool) -> str:
 
 
 def _on_known_phrases(
-    folds: Folds, context: Context, winner: Learner, choice: int
+    folds: Folds, context: Context, logits_of: Callable[[Folds], np.ndarray]
 ) -> Iterator[HeldOutPredictions]:
     """The winner's predictions for phrases that it was trained on in other texts, if there are enough."""
     examples, sentences = folds.all_examples, context.dataset.train
@@ -288,7 +285,7 @@ def _on_known_phrases(
                 grouped(examples, overlap.units, by_text.scored[rows]),
                 folds.labels,
                 by_text.gold[rows],
-                by_text.logits(winner, choice)[rows].argmax(1),
+                logits_of(by_text)[rows].argmax(1),
                 folds.count,
             )
 

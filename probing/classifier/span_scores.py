@@ -81,10 +81,8 @@ class FoundPhrases:
             labels = {(start, end): label for start, end, label in passage.gold}
             answers = {(start, end): (label, chance) for (start, end, label), chance in found.items()}
             for start, end in sorted(labels.keys() | answers.keys()):
-                label, (prediction, chance) = (
-                    labels.get((start, end)),
-                    answers.get((start, end), (None, None)),
-                )
+                label = labels.get((start, end))
+                prediction, chance = answers.get((start, end), (None, None))
                 if label != prediction:
                     yield passage.text, passage.text[start:end], start, end, label, prediction, chance
 

@@ -106,10 +106,8 @@ class GivenLabels:
             )
         self._labels = [*labels, *unknown]
         number = {label: place for place, label in enumerate(self._labels)}
-        self._gold, self._chances = (
-            np.array([number[name] for name in names]),
-            np.stack([c for _, c in scored]),
-        )
+        self._gold = np.array([number[name] for name in names])
+        self._chances = np.stack([chances for _, chances in scored])
         examples = [Occurrence("", row.words, row.words[slice(*row.span)], row.label) for row, _ in scored]
         units, predicted = Overlap(examples, True).units, self._chances.argmax(1)
         counts = [np.bincount(units, self._gold == predicted), np.bincount(units)]

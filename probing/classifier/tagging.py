@@ -81,11 +81,6 @@ class Tagged(NamedTuple):
     tags: list[Tag]
     sentences: list[np.ndarray]
 
-    @property
-    def reached(self) -> int:
-        """Where its last sentence ends."""
-        return int(self.sentences[-1][-1, 1]) if self.sentences else 0
-
 
 class WordStates:
     """An encoder's vector of each word in its sentence: of some layers, or else of the word as a span."""
@@ -144,12 +139,8 @@ class Tagger:
     finder: Finder
     labeller: Linear
 
-    def tag(self, passages: Iterable[Passage], advance: Callable[[int], object] = int) -> Iterator[Tagged]:
-        """Each passage with its phrases, in order. It reads only a batch ahead, also within one passage.
-
-        Args:
-            advance: is told of each further number of characters that are done.
-        """
+    def tag(self, passages: Iterable[Passage]) -> Iterator[Tagged]:
+        """Each passage with its phrases, in order. It reads only a batch ahead, also within one passage."""
         waiting: deque[Tagged] = deque()
 
         def sentences() -> Iterator[tuple[Tagged, tuple[str, ...], list[Span]]]:
@@ -160,13 +151,11 @@ class Tagger:
         for batch in chain(batches(sentences(), lambda item: len(item[1])), [[]]):
             found = self.tag_words([words for _, words, _ in batch]) if batch else []
             for (tagged, _, offsets), tags in zip(batch, found, strict=True):
-                tagged.tags.extend(Tag(offsets[i][0], offsets[j - 1][1], chances) for i, j, chances in tags)
-                advance(offsets[-1][1] - tagged.reached)
+                tagged.tags.extend(in_characters(tags, offsets))
                 tagged.sentences.append(np.array(offsets, np.int32))
             return_freed_memory()
             # The last passage may go on in the next batch.
             while len(waiting) > bool(batch):
-                advance(len(waiting[0].passage.text) - waiting[0].reached)
                 yield waiting.popleft()
 
     def tag_words(self, sentences: Sentences, states: Tensor | None = None) -> list[list[Tag]]:
@@ -183,12 +172,15 @@ class Tagger:
 
     def vectors(self, phrases: Sequence[Phrase]) -> Iterator[np.ndarray]:
         """What the labeller reads of given phrases, in order and a batch at a time."""
-        runs = by_sentence(phrases)
-        for batch in progress(
-            list(batches(runs, lambda run: len(run[0].words))), label="vectors", unit="batch"
-        ):
+        parts = list(batches(by_sentence(phrases), lambda run: len(run[0].words)))
+        for batch in progress(parts, label="vectors", unit="batch"):
             sentences, spans = [run[0].words for run in batch], [[item.span for item in run] for run in batch]
             yield span_vectors(self.states(sentences), sentences, spans).numpy()
+
+
+def in_characters(tags: Iterable[Tag], offsets: Sequence[Span]) -> list[Tag]:
+    """Tags of words as tags of characters, given each word's offsets."""
+    return [Tag(offsets[start][0], offsets[end - 1][1], chances) for start, end, chances in tags]
 
 
 def passing(tags: Iterable[Tag], threshold: float, longest: int) -> list[Tag]:

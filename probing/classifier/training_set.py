@@ -16,7 +16,7 @@ from baselines.errors import UserError
 from probing.classifier.answers import Answering
 from probing.classifier.finder import Finder, compatible, fit_finder
 from probing.classifier.span_scores import FoundPhrases
-from probing.classifier.tagging import Linear, Tag, Tagged, span_vectors
+from probing.classifier.tagging import Linear, Tag, Tagged, in_characters, span_vectors
 from probing.corpora.passages import Passage
 from probing.corpora.types import parents_first
 from probing.methods.solvers import Labelled
@@ -143,14 +143,10 @@ class TrainingSet:
         Args:
             passages: those that the examples are of, if not the training set's.
         """
-        tagged = {
-            example.passage: Tagged((passages or self.passages)[example.passage], [], [])
-            for example in examples
-        }
+        passages = passages or self.passages
+        tagged = {example.passage: Tagged(passages[example.passage], [], []) for example in examples}
         for (number, _, offsets, _), some in zip(examples, tags, strict=True):
-            tagged[number].tags.extend(
-                Tag(offsets[i][0], offsets[j - 1][1], chances) for i, j, chances in some
-            )
+            tagged[number].tags.extend(in_characters(some, offsets))
         phrases = list(map(Answering(self.labels).phrases, tagged.values()))
         return FoundPhrases(
             [item.passage for item in tagged.values()], phrases, units[list(tagged)].tolist(), folds
@@ -176,6 +172,11 @@ class TrainingSet:
 def sentences_and_spans(examples: Sequence[Example]) -> tuple[list[tuple[str, ...]], list[list[Span]]]:
     """The examples as the finder takes them."""
     return [example.words for example in examples], [list(example.spans) for example in examples]
+
+
+def word_flags(examples: Sequence[Example], flags: np.ndarray) -> Tensor:
+    """(words,): each example's flag, for each of its words."""
+    return torch.from_numpy(flags.repeat([len(example.words) for example in examples]))
 
 
 def labels_of(examples: Sequence[Example]) -> Tensor:

@@ -23,7 +23,7 @@ from probing.corpora.loading import Corpus, load_corpus
 from probing.corpora.sources import OFFSET_COUNTS, ReadOptions
 from probing.corpora.types import SPLITS, Dataset
 from probing.embedding import DEFAULT, USUAL, USUAL_FOR_DECODERS
-from probing.encoders.families import ALL, FAMILIES, PARSER, controls
+from probing.encoders.families import ALL, FAMILIES, IMPLIED, PARSER, controls, implied_encoders
 from probing.encoders.registry import Registry
 from probing.sweep.config import RunConfig, Shard, read_dataset
 
@@ -36,8 +36,6 @@ CHUNK_ROWS = 2048
 INPUT_HELP = (
     "a phrase on each line, a table of phrases, anything else that fit reads, or - for standard input"
 )
-# The encoder that each flag for a model stands for, if --encoder is left out.
-_IMPLIED = {"model": "bert", "diora": "diora", "diora_cb": "diora-cb", "elmo": "elmo"}
 _READ_ELMO = ("elmo", "diora", "diora_cb")
 
 log = logging.getLogger(__name__)
@@ -360,17 +358,12 @@ def add_encoder_flags(parser: argparse.ArgumentParser) -> None:
     add_runtime_flags(parser)
 
 
-def implied_encoders(args: argparse.Namespace) -> list[str]:
-    """The encoders whose models are named."""
-    return [encoder for flag, encoder in _IMPLIED.items() if getattr(args, flag)]
-
-
 def encoder_from(args: argparse.Namespace) -> TextEncoder:
     """The encoder that `add_encoder_flags` describes."""
-    runtime, typed = runtime_from(args), args.encoder or next(iter(implied_encoders(args)), None)
+    runtime, typed = runtime_from(args), args.encoder or next(iter(implied_encoders(vars(args))), None)
     name = typed and Registry(runtime).name(typed)
     weights = FAMILIES[name].weights.flag if name in FAMILIES else ""
-    if unused := [flag for flag in _IMPLIED if getattr(args, flag) and flag not in (weights, "elmo")]:
+    if unused := [flag for flag in IMPLIED if getattr(args, flag) and flag not in (weights, "elmo")]:
         raise UserError(f"--{unused[0].replace('_', '-')} does not apply to --encoder {name}")
     check_elmo(args, name)
     import_libraries(args, name or DEFAULT.encoder)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -32,14 +32,20 @@ def input_names(header: Sequence[str], added: Sequence[str]) -> list[str]:
     return names
 
 
-def check_vector_paths(out: Path, guard: WriteGuard) -> None:
+def chunks_of(file: PhraseFile) -> Iterator[tuple[list[PhraseRow], list[Phrase]]]:
+    """Each chunk of rows, with the phrases of those that have no problem. It shows its progress."""
+    with progress(total=file.row_count, label="phrases", unit="row") as bar:
+        for rows in file.chunks():
+            yield rows, [Phrase(row.words, row.span) for row in rows if not row.problem]
+            bar.update(len(rows))
+
+
+def _check_paths(out: Path, about: Path, guard: WriteGuard) -> None:
     """Refuse to write vectors over an input, or over files that `write_vectors` did not leave there."""
-    written = _read_about(_about_path(out)).get("vectors_hash")
-    guard.check(
-        out,
-        _about_path(out),
-        ours=lambda path: bool(written) and (path != out or file_digest(out) == written),
-    )
+    written = None
+    with suppress(OSError, ValueError, LookupError, TypeError):  # Any other file may lie there.
+        written = json.loads(about.read_bytes())["vectors_hash"]
+    guard.check(out, about, ours=lambda path: bool(written) and (path != out or file_digest(out) == written))
 
 
 def write_vectors(out: Path, encoder: TextEncoder, file: PhraseFile, guard: WriteGuard) -> None:
@@ -47,16 +53,17 @@ def write_vectors(out: Path, encoder: TextEncoder, file: PhraseFile, guard: Writ
 
     A row that has no phrase gets NaN throughout, and its cause under `problems` in the second file.
     """
-    check_vector_paths(out, guard)
+    about_path = out.with_name(f"{out.name}.json")
+    _check_paths(out, about_path, guard)
     shape, problems, done = (file.row_count, encoder.dim), [], 0
-    with atomic_paths(_about_path(out), out) as (about_scratch, vectors_scratch):
+    with atomic_paths(about_path, out) as (about_scratch, vectors_scratch):
         with vectors_scratch.open("wb") as stream:
             np.lib.format.write_array_header_1_0(
                 stream, {"descr": "<f4", "fortran_order": False, "shape": shape}
             )
-            for rows in _with_progress(file):
+            for rows, phrases in chunks_of(file):
                 vectors = np.full((len(rows), encoder.dim), np.nan, "<f4")
-                if phrases := [Phrase(row.words, row.span) for row in rows if not row.problem]:
+                if phrases:
                     vectors[[not row.problem for row in rows]] = np.concatenate(list(encoder.chunks(phrases)))
                 stream.write(vectors.tobytes())
                 problems += [
@@ -68,23 +75,4 @@ def write_vectors(out: Path, encoder: TextEncoder, file: PhraseFile, guard: Writ
         about = {"format": FORMAT_VERSION, "shape": shape, **variant_fields(encoder.variant)}
         about |= {"revision": encoder.about.get("revision", ""), "vectors_hash": file_digest(vectors_scratch)}
         about_scratch.write_bytes(f"{json.dumps({**about, 'problems': problems}, indent=1)}\n".encode())
-        check_vector_paths(out, guard)
-
-
-def _with_progress(file: PhraseFile) -> Iterator[list[PhraseRow]]:
-    with progress(total=file.row_count, label="phrases", unit="row") as bar:
-        for rows in file.chunks():
-            yield rows
-            bar.update(len(rows))
-
-
-def _about_path(out: Path) -> Path:
-    return out.with_name(f"{out.name}.json")
-
-
-def _read_about(path: Path) -> Mapping[str, str]:
-    """What `write_vectors` wrote there; nothing for any other file."""
-    with suppress(OSError, ValueError):
-        if isinstance(about := json.loads(path.read_bytes()), dict) and "vectors_hash" in about:
-            return about
-    return {}
+        _check_paths(out, about_path, guard)

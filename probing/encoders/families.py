@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from baselines.elmo.shipped import MINI, MINI_FOLDER, is_mini
 from baselines.encoder import PhraseEncoder, Variant
@@ -16,6 +16,8 @@ from probing.records.schema import Row
 ALL = ("bert", "elmo", "elmo-ci", "diora", "diora-cb", "diora-cb-scores")
 # The family whose trees the others borrow, and the one whose width the projected families are reduced to.
 PARSER, CODE_SCORES = "diora", "diora-cb-scores"
+# The encoder that each flag for a model stands for, if `--encoder` is left out.
+IMPLIED = {"model": "bert", "diora": "diora", "diora_cb": "diora-cb", "elmo": "elmo"}
 
 
 def _diora(variant: Variant, loader: Loader) -> PhraseEncoder:
@@ -43,6 +45,11 @@ FAMILIES |= {
     "diora-cb-scores": Family("DIORA*_CB ({})", _diora, weights=_CODED),
     "diora-random": Family("DIORA ({}), untrained", _diora, weights=_PLAIN, is_control=True),
 }
+
+
+def implied_encoders(flags: Mapping[str, object]) -> list[str]:
+    """The encoders whose models these flags name."""
+    return [encoder for flag, encoder in IMPLIED.items() if flags[flag]]
 
 
 def model_label(weights: Weights, given: str) -> str:

@@ -216,13 +216,8 @@ class Folds:
         predicted = likelihood = np.empty((0, 0, 0))
         for pair in progress(fits, label="cross-validation", unit="fit"):
             held_out = np.flatnonzero(np.isin(self.fold, pair))
-            logs = (
-                learner(self.training(*pair), self.scored[held_out])
-                .log_softmax(1)
-                .clamp(min=-30)
-                .cpu()
-                .numpy()
-            )
+            logits = learner(self.training(*pair), self.scored[held_out])
+            logs = logits.log_softmax(1).clamp(min=-30).cpu().numpy()
             if not predicted.size:
                 shape = (self.count, len(logs), len(self.gold))
                 predicted, likelihood = np.empty(shape, np.int64), np.empty(shape, np.float32)
