@@ -33,6 +33,22 @@ class EncoderError(UserError):
     """An encoder gave something other than one finite vector for each span."""
 
 
+class UnusableFolder(UserError):
+    """A folder that cannot take a training run. `flag` is the option that names the folder."""
+
+    def __init__(self, cause: str, flag: str = "--out") -> None:
+        super().__init__(f"{cause}. Give another {flag}")
+        self.cause = cause
+
+
+class TrainingStopped(UserError):
+    """A training step diverged or ran out of memory. `cause` names the step and the fault."""
+
+    def __init__(self, cause: str, remedy: str) -> None:
+        super().__init__(f"{cause}. {remedy}")
+        self.cause = cause
+
+
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> UserError:
     """The error for a mistyped name, with its near misses.
 

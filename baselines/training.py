@@ -19,7 +19,7 @@ from filelock import FileLock, Timeout
 from safetensors.torch import load
 from torch import Tensor, distributed, nn
 
-from baselines.errors import UserError, newer_format
+from baselines.errors import TrainingStopped, UnusableFolder, UserError, newer_format
 from baselines.runtime.devices import arithmetic, is_out_of_memory, resolve_device
 from baselines.runtime.files import digest, write_atomically
 from baselines.runtime.progress import progress
@@ -185,6 +185,7 @@ class TrainingFolder(ABC):
     Attributes:
         model_files: the model of `best_row`.
         last: the newest checkpoint, with what is needed to resume.
+        version: the format of the run, once the folder is `opened`.
     """
 
     format_version: ClassVar[int]
@@ -214,10 +215,10 @@ class TrainingFolder(ABC):
         """The format of the run in the folder, or today's if there is none.
 
         Raises:
-            UserError: a file has one of our names, and is no part of one run.
+            UnusableFolder: a file has one of our names, and is no part of one run.
         """
         if lexists(self.path) and not self.path.is_dir():
-            raise UserError(f"{self.path} is a file, and a folder is needed. Give another --out")
+            raise UnusableFolder(f"{self.path} is a file, and a folder is needed")
         # A running process writes its log after its checkpoint, so the log is read first.
         log = self.log.read_bytes().replace(b"\r\n", b"\n") if self.log.is_file() else b""
         runs = {path: self.read_facts(path) for path in (self.last, *self.model_files) if lexists(path)}
@@ -228,36 +229,24 @@ class TrainingFolder(ABC):
         }
         is_ours[self.log] = bool(run and log) and self._log_text(run["history"]).encode().startswith(log)
         is_ours[self._lock] = self._lock.is_file() and not self._lock.stat().st_size
-        if foreign_files := [str(path) for path, ours in is_ours.items() if lexists(path) and not ours]:
-            raise UserError(
-                f"damaged, edited or not written by this training run: {', '.join(foreign_files)}. "
-                "Move what you want to keep, or give another --out"
-            )
+        if foreign_files := ", ".join(str(path) for path in is_ours if lexists(path) and not is_ours[path]):
+            cause = "damaged, edited or not written by this training run, and in its way unless moved"
+            raise UnusableFolder(f"{cause}: {foreign_files}")
         if (version := run["format"] if run else self.format_version) > self.format_version:
             raise newer_format(self.path, version)
         return version
 
     @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Keep other runs out."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(self._lock)
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            raise UserError(f"another run is training in {self.path}. Give another --out") from None
-        try:
-            yield
-        finally:
-            lock.release()
-
-    @contextmanager
     def opened(self, device_name: str) -> Iterator[Processes]:
-        """Check the folder, join the other processes, and lock the folder in the one that writes."""
-        self.check()
+        """Check the folder, join the other processes, and keep other runs out of the folder."""
+        self.version = self.check()
         with process_group(device_name) as processes, ExitStack() as stack:
             if processes.rank == 0:
-                stack.enter_context(self.locked())
+                self.path.mkdir(parents=True, exist_ok=True)
+                try:
+                    stack.enter_context(FileLock(self._lock, timeout=0))
+                except Timeout:
+                    raise UnusableFolder(f"another run is training in {self.path}") from None
             yield processes
 
     def resume(self, settings: Mapping[str, Any]) -> tuple[dict[str, Tensor], list[LogRow]]:
@@ -267,13 +256,13 @@ class TrainingFolder(ABC):
             return {}, []
         facts = self.read_facts(newest)
         if changes := _changes(facts["settings"], settings):
-            raise UserError(f"{self.path} holds another run ({'; '.join(changes)}). Give another --out")
+            raise UnusableFolder(f"{self.path} holds another run ({'; '.join(changes)})")
         history = [LogRow(*row) for row in facts["history"]]
         if newest == self.last:
             return load(self.last.read_bytes()), history
         # A run that was killed between its first files has lost little.
         if history[-1].step > settings["eval_every"]:
-            raise UserError(f"{self.last} is missing, so that run cannot resume. Give another --out")
+            raise UnusableFolder(f"{self.last} is missing, so that run cannot resume")
         return {}, []
 
     def write_log(self, history: Sequence[LogRow]) -> None:
@@ -295,18 +284,18 @@ def _changes(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
     ]
 
 
+@dataclass
 class Trainer(ABC):
     """The training loop. A subclass builds its model, takes its steps, and scores and saves it.
 
-    Args:
+    Attributes:
         facts: for the files' record: `format`, `trained_on`, and `settings`, a flat table of all that the
             weights depend on. The loop reads its `steps`, `eval_every` and `precision`.
     """
 
-    steps_flag = "--steps"
-
-    def __init__(self, folder: TrainingFolder, facts: Mapping[str, Any], processes: Processes) -> None:
-        self.folder, self.facts, self.processes = folder, facts, processes
+    folder: TrainingFolder
+    processes: Processes
+    facts: Mapping[str, Any]
 
     @abstractmethod
     def start(self, saved: Mapping[str, Tensor], done: int) -> None:
@@ -324,7 +313,7 @@ class Trainer(ABC):
     def save(self, facts: Mapping[str, Any], is_best: bool) -> None:
         """Write the folder's model files if `is_best`, and then its last checkpoint."""
 
-    def run(self) -> None:
+    def run(self, steps_flag: str = "--steps") -> None:
         """Train, or go on with the run that is in the folder."""
         folder, settings = self.folder, self.facts["settings"]
         # Only rank 0 reads, since other machines may not see its folder.
@@ -336,7 +325,7 @@ class Trainer(ABC):
             self.start(saved, done)
             self._train(done, history)
         else:
-            self._say(f"{folder.path} has had {done} steps already; raise {self.steps_flag} to continue")
+            self._say(f"{folder.path} has had {done} steps already; raise {steps_flag} to continue")
         if is_first:
             folder.write_log(history)
         self._say(f"{folder.model_files[0]} is from {folder.describe(folder.best_row(history))}")
@@ -362,13 +351,13 @@ class Trainer(ABC):
             with arithmetic(self.facts["settings"]["precision"]):
                 return self.step(step)
         except FloatingPointError:
-            problem = "the loss or its gradient is not finite. Try a lower --learning-rate"
+            fault, flags = "the loss or its gradient is not finite", "--learning-rate"
         except (RuntimeError, MemoryError) as error:
             if not is_out_of_memory(error):
                 raise
-            problem = "memory ran out. Try a lower --batch-size or --max-words"
+            fault, flags = "memory ran out", "--batch-size or --max-words"
         kept = f". {self.folder.last} is intact, from step {history[-1].step}" if history else ""
-        raise UserError(f"stopped at step {step}: {problem}{kept}")
+        raise TrainingStopped(f"stopped at step {step}: {fault}", f"Try a lower {flags}{kept}")
 
     def _say(self, message: str) -> None:
         if self.processes.rank == 0:

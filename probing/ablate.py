@@ -20,7 +20,7 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
-from baselines.errors import UserError
+from baselines.errors import TrainingStopped, UnusableFolder, UserError
 from diora_model.architecture import LAYERS
 from probing.ablations import (
     ABLATIONS,
@@ -75,8 +75,6 @@ def run(args: argparse.Namespace) -> int:
         raise UserError("the ablations are scored on a treebank, so --no-dev does not apply")
     for ablation in {"codes", "layers"}.difference(args.ablation):
         refuse_given(args, [ablation], f"goes with --ablation {ablation}")
-    if args.elmo and args.word_vectors in (None, "elmo"):
-        args.word_vectors, args.elmo = f"elmo:{args.elmo}", None
     args.out, args.runs = args.out.expanduser(), args.runs.expanduser()
     first = args.seed or 0
     models = plan(args.ablation, args.codes, args.layers, range(first, first + args.seeds))
@@ -107,11 +105,8 @@ def _train_and_score(args: argparse.Namespace, models: Sequence[Model], slurm: S
         log.info("Model %d of %d: %s", number, len(models), model.name)
         try:
             _train(args, model)
-        except UserError as error:
-            # One model's divergence does not end the rest. Any other fault would only come again.
-            if not str(error).startswith("stopped at step"):
-                raise
-            failures[model] = str(error).partition(". ")[0]
+        except TrainingStopped as error:  # Any other fault would only come again with the next model.
+            failures[model] = error.cause
     return _tables(args, models, failures)
 
 
@@ -127,10 +122,11 @@ def _train(args: argparse.Namespace, model: Model) -> None:
 
 @contextmanager
 def _naming_runs() -> Iterator[None]:
+    """Have errors name --runs, since that is where the training folders are."""
     try:
         yield
-    except UserError as error:
-        raise UserError(str(error).replace("another --out", "another --runs")) from error
+    except UnusableFolder as error:
+        raise UnusableFolder(error.cause, "--runs") from error
 
 
 def _score(args: argparse.Namespace, model: Model, dataset: Dataset) -> list[Result]:

@@ -15,36 +15,19 @@ import argparse
 from baselines.elmo.recipe import ElmoRecipe
 from probing.cli.flags import add_data_flags, add_runtime_flags, runtime_from
 from probing.cli.main import launch
-from probing.cli.training import add_number_flags, add_text_flags, text_from
-
-_HELP = {
-    "steps": "gradient steps in all; the learning rate falls to 0 over the second half",
-    "token_width": "of a word's vector, and of an LSTM's output",
-    "cell_width": "of an LSTM's cell",
-    "filters": "of the character CNN",
-    "highways": "layers after the CNN",
-    "vocabulary": "the commonest words, which the softmax predicts; all others count as one",
-    "batch_size": "words a step, in each process",
-    "learning_rate": "AdamW's, at its peak",
-    "weight_decay": "AdamW's",
-    "dropout": "before each LSTM and the softmax",
-    "clip": "the limit on the gradient's norm",
-    "max_words": "longer sentences are cut into pieces",
-    "eval_every": "steps between perplexities and checkpoints",
-    "seed": "of the weights, the batches and dropout",
-}
+from probing.cli.training import add_setting_flags, add_text_flags, text_from, with_flags
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_text_flags(parser, "runs/elmo", "read no treebank, so leave none of its sentences out of the text")
     parser.add_argument("--keep-repeats", action="store_true", help="train on every copy of a sentence")
-    add_number_flags(parser.add_argument_group("recipe"), ElmoRecipe(), _HELP)
+    add_setting_flags(parser.add_argument_group("recipe"), {"default": ElmoRecipe()})
     add_data_flags(parser)
     add_runtime_flags(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    recipe, runtime = ElmoRecipe(**{name: getattr(args, name) for name in _HELP}), runtime_from(args)
+    recipe, runtime = with_flags(ElmoRecipe(), args), runtime_from(args)
     from baselines.elmo.training import ElmoFolder, train_elmo
 
     out = args.out.expanduser()

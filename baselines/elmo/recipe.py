@@ -2,39 +2,32 @@
 
 from __future__ import annotations
 
-import math
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 from baselines.errors import UserError
+from baselines.runtime.settings import Settings, setting
 
 
 @dataclass(frozen=True)
-class ElmoRecipe:
-    """A model's sizes and how to train it. `train-elmo --help` describes each setting."""
+class ElmoRecipe(Settings):
+    """A model's sizes, and how to train it."""
 
-    token_width: int = 128
-    cell_width: int = 512
-    filters: int = 512
-    highways: int = 1
-    vocabulary: int = 30_000
-    steps: int = 40_000
-    batch_size: int = 2048
-    learning_rate: float = 0.003
-    weight_decay: float = 0.05
-    dropout: float = 0.1
-    clip: float = 1.0
-    max_words: int = 100
-    eval_every: int = 250
-    seed: int = 0
+    token_width: int = setting(128, "of a word's vector, and of an LSTM's output", at_least=8)
+    cell_width: int = setting(512, "of an LSTM's cell", above=0)
+    filters: int = setting(512, "of the character CNN", at_least=16)
+    highways: int = setting(1, "layers after the CNN")
+    vocabulary: int = setting(30_000, "the commonest words to predict; all others count as one", above=0)
+    steps: int = setting(40_000, "in all; the learning rate falls to 0 over the second half", above=0)
+    batch_size: int = setting(2048, "words a step, in each process", above=0)
+    learning_rate: float = setting(0.003, "AdamW's, at its peak", above=0)
+    weight_decay: float = setting(0.05, "AdamW's")
+    dropout: float = setting(0.1, "before each LSTM and the softmax", at_least=0, below=1)
+    clip: float = setting(1.0, "the limit on the gradient's norm", above=0)
+    max_words: int = setting(100, "longer sentences are cut into pieces", above=0)
+    eval_every: int = setting(250, "steps between perplexities and checkpoints", above=0)
+    seed: int = setting(0, "of the weights, the batches and dropout", at_least=0, below=2**63)
 
     def __post_init__(self) -> None:
-        least = {"token_width": 8, "filters": 16, "highways": 0, "weight_decay": 0, "dropout": 0, "seed": 0}
-        for name, value in asdict(self).items():
-            if not math.isfinite(value) or (value < least[name] if name in least else value <= 0):
-                bound = f"at least {least[name]}" if name in least else "above 0"
-                raise UserError(f"{name.replace('_', ' ')} must be {bound}, not {value}")
+        super().__post_init__()
         if self.token_width >= self.cell_width:
             raise UserError(f"token width must be below the cell width, {self.cell_width}")
-        for name, limit in (("dropout", 1), ("seed", 2**63)):
-            if (value := getattr(self, name)) >= limit:
-                raise UserError(f"{name.replace('_', ' ')} must be below {limit}, not {value}")

@@ -5,8 +5,8 @@ from __future__ import annotations
 import json
 import warnings
 import zlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -24,7 +24,7 @@ from baselines.elmo.recipe import ElmoRecipe
 from baselines.errors import UserError
 from baselines.runtime.files import atomic_path, write_atomically
 from baselines.runtime.settings import Runtime
-from baselines.training import Learner, Processes, SentencesByLength, Trainer, TrainingFolder
+from baselines.training import Learner, SentencesByLength, Trainer, TrainingFolder
 
 # The sixteenths of the filters that cover 1, 2, ... 6 characters.
 _FILTER_SHARES = (1, 1, 2, 4, 4, 4)
@@ -53,7 +53,13 @@ def train_elmo(
     folder = ElmoFolder(out)
     with folder.opened(runtime.device) as processes, torch.random.fork_rng(devices=[]):
         text = LanguageModelText(sentences, recipe)
-        _ElmoTrainer(text, recipe, folder, text_name, runtime, processes).run()
+        settings = asdict(recipe) | {"batch_size": recipe.batch_size * processes.count}
+        facts = {
+            "format": folder.format_version,
+            "settings": settings | {"precision": runtime.precision, "text": text.fingerprint},
+            "trained_on": f"{text.counts.sum():,} words in {text.size:,} sentences of {text_name}",
+        }
+        _ElmoTrainer(folder, processes, facts, recipe, text).run()
 
 
 def options_of(recipe: ElmoRecipe) -> Options:
@@ -218,26 +224,11 @@ class ElmoFolder(TrainingFolder):
         write_atomically(self.options, json.dumps(options_json(elmo.options) | {_FACTS_KEY: facts}) + "\n")
 
 
+@dataclass
 class _ElmoTrainer(Trainer):
     folder: ElmoFolder
-
-    def __init__(
-        self,
-        text: LanguageModelText,
-        recipe: ElmoRecipe,
-        folder: ElmoFolder,
-        text_name: str,
-        runtime: Runtime,
-        processes: Processes,
-    ) -> None:
-        self.text, self.recipe = text, recipe
-        settings = asdict(recipe) | {"batch_size": recipe.batch_size * processes.count}
-        facts = {
-            "format": folder.format_version,
-            "settings": settings | {"precision": runtime.precision, "text": text.fingerprint},
-            "trained_on": f"{text.counts.sum():,} words in {text.size:,} sentences of {text_name}",
-        }
-        super().__init__(folder, facts, processes)
+    recipe: ElmoRecipe
+    text: LanguageModelText
 
     def start(self, saved: Mapping[str, Tensor], done: int) -> None:
         recipe, processes = self.recipe, self.processes
@@ -266,7 +257,10 @@ class _ElmoTrainer(Trainer):
     @torch.no_grad()
     def score(self) -> float:
         self.model.eval()
-        batches = list(self._held_out_batches())
+        batches = []
+        for group in self.text.held_out:
+            size = self._sentences(group.shape[1])
+            batches += [group[start : start + size] for start in range(0, len(group), size)]
         losses = [float(self.model(words)) for words in batches]
         self.model.train()
         return float(np.exp(np.average(losses, weights=[words.size + len(words) for words in batches])))
@@ -280,8 +274,3 @@ class _ElmoTrainer(Trainer):
     def _sentences(self, length: int) -> int:
         """How many sentences of that length make a batch."""
         return max(1, self.recipe.batch_size // (length + 1))
-
-    def _held_out_batches(self) -> Iterator[np.ndarray]:
-        for group in self.text.held_out:
-            size = self._sentences(group.shape[1])
-            yield from (group[start : start + size] for start in range(0, len(group), size))

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from baselines.encoder import Sentences
+from baselines.errors import UserError
 from baselines.runtime.progress import progress
 from baselines.word_vectors import WordVectors
 from diora_model.decoding import cuts_segment, is_punctuation
@@ -101,7 +102,9 @@ class GrammarTeacher:
     ) -> None:
         bodies = [tuple(word.lower() for word in _body(words)) for words in sentences]
         self._guide = dict(zip(bodies, guide, strict=True))
-        self._text = TrainingText(bodies, max(MIN_WORDS, *map(len, bodies)))
+        self._text = TrainingText(words for words in bodies if len(words) >= MIN_WORDS)
+        if not self._text.groups:
+            raise UserError(f"a grammar needs sentences of {MIN_WORDS} words or more before their last marks")
         self._vectors, self._centre = vectors, vectors.centre(self._text.vocabulary)
         self._table = self._embed(self._text.vocabulary)
         self._shares = torch.from_numpy(self._text.counts / self._text.counts.sum()).float()

@@ -24,8 +24,8 @@ from diora_model.distillation.votes import Votes, cut_pmi, cuts_capitals, elect,
 from diora_model.encoder import DioraEncoder
 from diora_model.inference import check_sentences
 from diora_model.shipped import CHECKPOINTS, checkpoint_file, shipped_name
-from diora_model.training.batches import Guide, TrainingText, split_at_pauses
-from diora_model.training.recipes import MIN_WORDS, DistillationPlan, Recipe
+from diora_model.training.batches import Guide, fitting_sentences
+from diora_model.training.recipes import DistillationPlan, Recipe
 from diora_model.training.trainer import Dev, RunFolder, train
 
 _ALGORITHM_VERSION = 1
@@ -65,10 +65,7 @@ def distil(
             f"the student cannot start from {plan.start}, which has another architecture or other word "
             "vectors. Give the flags that it was trained with, such as --size"
         )
-    if recipe.split_long:
-        sentences = (piece for words in sentences for piece in split_at_pauses(words, recipe.max_words))
-    text = [words for words in sentences if MIN_WORDS <= len(words) <= recipe.max_words]
-    TrainingText(text, recipe.max_words)  # Refuses a text with nothing to train on.
+    text = list(fitting_sentences(sentences, recipe))
     fit = partial(train, text, dev=dev, text_name=text_name, runtime=runtime)
     election = _Election(text, dev, plan, vectors, votes or out / "votes", runtime)
     teachers += [fit(settings, folder) for folder, settings in recipes.items()]

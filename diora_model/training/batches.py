@@ -41,14 +41,23 @@ def split_at_pauses(words: Sequence[str], max_words: int) -> Iterator[Sequence[s
     yield words[start:]
 
 
-class TrainingText(SentencesByLength):
-    """Lower-cased sentences of `MIN_WORDS` to `max_words` words."""
+def fitting_sentences(sentences: Iterable[Sequence[str]], recipe: Recipe) -> Iterator[Sequence[str]]:
+    """The sentences, or their pieces, of a length that the recipe trains on. There must be some."""
+    is_empty = True
+    for words in sentences:
+        for piece in split_at_pauses(words, recipe.max_words) if recipe.split_long else [words]:
+            if MIN_WORDS <= len(piece) <= recipe.max_words:
+                is_empty = False
+                yield piece
+    if is_empty:
+        raise UserError(f"the text has no sentence of {MIN_WORDS} to {recipe.max_words} words to train on")
 
-    def __init__(self, sentences: Iterable[Sequence[str]], max_words: int) -> None:
-        fitting = (words for words in sentences if MIN_WORDS <= len(words) <= max_words)
-        super().__init__([word.lower() for word in words] for words in fitting)
-        if not self.groups:
-            raise UserError(f"the text has no sentence of {MIN_WORDS} to {max_words} words to train on")
+
+class TrainingText(SentencesByLength):
+    """Sentences in lower case."""
+
+    def __init__(self, sentences: Iterable[Sequence[str]]) -> None:
+        super().__init__([word.lower() for word in words] for words in sentences)
 
     def batches(
         self, batch_size: int, negatives: int, seed: int, skip: int = 0

@@ -16,12 +16,12 @@ from baselines.errors import UserError
 from baselines.runtime.files import digest
 from baselines.runtime.settings import Runtime
 from baselines.training import Learner, Processes, Trainer, TrainingFolder
-from baselines.word_vectors import load_word_vectors
+from baselines.word_vectors import WordVectors, load_word_vectors
 from diora_model.checkpoint import Checkpoint, WordVectorSource, read_checkpoint
 from diora_model.formats import STATE_PREFIX
 from diora_model.inference import EmbeddedText, check_sentences
 from diora_model.model import Diora
-from diora_model.training.batches import Guide, SpanPrior, TrainingText, split_at_pauses, split_loss
+from diora_model.training.batches import Guide, SpanPrior, TrainingText, fitting_sentences, split_loss
 from diora_model.training.recipes import Recipe
 
 
@@ -60,7 +60,26 @@ def train(
     """
     folder = RunFolder(out)
     with folder.opened(runtime.device) as processes:
-        _DioraTrainer(sentences, recipe, folder, dev, text_name, runtime, processes, guide).run()
+        check_sentences(dev.sentences if dev else [])
+        vectors = load_word_vectors(recipe.word_vectors, replace(runtime, device=str(processes.device)))
+        text = TrainingText(fitting_sentences(sentences, recipe))
+        settings = recipe.flat() | {
+            "batch_size": recipe.batch_size * processes.count,
+            "precision": runtime.precision,
+            "word_vectors": vectors.fingerprint,
+            "text": text_name if folder.version == 1 else text.fingerprint,
+            "dev": digest(dev.sentences) if dev else None,
+            "guide": guide and guide.fingerprint,
+        }
+        trained_on = f"{text.size:,} sentences{' and pieces' * recipe.split_long} of {text_name}"
+        facts = {
+            "format": folder.version,
+            "settings": settings,
+            "trained_on": f"{trained_on}, {guide.note}" if guide else trained_on,
+            "chosen_on": dev.description if dev else "nothing: it is the last step",
+        }
+        steps_flag = "--student-steps" if guide else "--steps"
+        _DioraTrainer(folder, processes, facts, recipe, text, vectors, dev, guide).run(steps_flag)
     return folder.best
 
 
@@ -101,45 +120,14 @@ class DioraLearner(Learner):
         return loss
 
 
+@dataclass
 class _DioraTrainer(Trainer):
     folder: RunFolder
-
-    def __init__(
-        self,
-        sentences: Iterable[Sequence[str]],
-        recipe: Recipe,
-        folder: RunFolder,
-        dev: Dev | None,
-        text_name: str,
-        runtime: Runtime,
-        processes: Processes,
-        guide: Guide | None,
-    ) -> None:
-        self.recipe, self.dev, self.guide = recipe, dev, guide
-        check_sentences(dev.sentences if dev else [])
-        self.vectors = load_word_vectors(recipe.word_vectors, replace(runtime, device=str(processes.device)))
-        if recipe.split_long:
-            sentences = (piece for words in sentences for piece in split_at_pauses(words, recipe.max_words))
-        self.text = TrainingText(sentences, recipe.max_words)
-        version = folder.check()
-        settings = recipe.flat() | {
-            "batch_size": recipe.batch_size * processes.count,
-            "precision": runtime.precision,
-            "word_vectors": self.vectors.fingerprint,
-            "text": text_name if version == 1 else self.text.fingerprint,
-            "dev": digest(dev.sentences) if dev else None,
-            "guide": guide and guide.fingerprint,
-        }
-        facts: dict[str, Any] = {
-            "format": version,
-            "settings": settings,
-            "trained_on": f"{self.text.size:,} sentences{' and pieces' * recipe.split_long} of {text_name}",
-            "chosen_on": dev.description if dev else "nothing: it is the last step",
-        }
-        if guide:
-            facts["trained_on"] += f", {guide.note}"
-            self.steps_flag = "--student-steps"
-        super().__init__(folder, facts, processes)
+    recipe: Recipe
+    text: TrainingText
+    vectors: WordVectors
+    dev: Dev | None
+    guide: Guide | None
 
     def start(self, saved: Mapping[str, Tensor], done: int) -> None:
         recipe, processes, guide, vocabulary = self.recipe, self.processes, self.guide, self.text.vocabulary

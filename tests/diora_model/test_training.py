@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 import torch
 
-from baselines.errors import UserError
+from baselines.errors import UnusableFolder, UserError
 from diora_model import Diora, DioraEncoder
 from diora_model.checkpoint import Checkpoint, read_checkpoint
 from diora_model.layout import cell_index
-from diora_model.training.batches import SpanPrior, TrainingText, split_at_pauses
+from diora_model.training.batches import SpanPrior, TrainingText, fitting_sentences, split_at_pauses
 from diora_model.training.recipes import RECIPES
 from diora_model.training.trainer import Dev, RunFolder, train
 from tests.baselines.elmo.tiny import write_random_elmo
@@ -82,12 +82,13 @@ def test_a_nan_loss_stops_the_run_and_keeps_the_last_checkpoint(sentences, recip
 
 
 def test_two_runs_cannot_share_a_folder(sentences, recipe, tmp_path):
-    with RunFolder(tmp_path).locked(), pytest.raises(UserError, match="another run is training"):
+    with RunFolder(tmp_path).opened("cpu"), pytest.raises(UnusableFolder):
         train(sentences, recipe, tmp_path)
 
 
 def test_batches_have_one_length_and_negatives_follow_counts_to_the_three_quarters():
-    text = TrainingText([["A"] * 16, ["b", "c", "d"], ["too", "short"], ["long"] * 21], max_words=20)
+    sentences = [["A"] * 16, ["b", "c", "d"], ["too", "short"], ["long"] * 21]
+    text = TrainingText(fitting_sentences(sentences, RECIPES["paper"]))
     assert text.vocabulary == ["a", "b", "c", "d"]
     batches = list(islice(text.batches(2, 1, seed=0), 1500))
     assert {words.shape for words, _ in batches} == {(2, 3), (2, 16)}
@@ -170,8 +171,13 @@ def test_the_command_scores_dev_trees_and_leaves_the_treebanks_sentences_out(
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        (["--layers", 6], "2 to 5 layers"),
-        (["--learning-rate", "nan"], "learning rate must be above 0"),
+        (["--layers", 6], "layers"),
+        (["--max-words", 401], "400"),
+        (["--clip", "inf"], "clip"),
+        (["--averaging", 1], "averaging"),
+        (["--right-bias", -1], "right bias"),
+        (["--elmo", "mini"], "--word-vectors"),
+        (["--learning-rate", "nan"], "learning rate"),
         (["--max-words", 4], "no sentence of 3 to 4 words"),
         (["--word-vectors", "glove.txt"], "glove.txt: No such file"),
         (["--data", TREEBANK], "--no-dev reads no treebank"),
