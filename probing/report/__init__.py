@@ -48,7 +48,8 @@ def headline(out: Path) -> str:
 def format_records(records: Iterable[Record]) -> str:
     """A table for each setup among `records`, with the reasons for rows that were not run under it."""
     from probing.report.findings import run_table
-    from probing.report.outline import plain_text
+    from probing.report.table import to_text
     from probing.statistics.comparisons import Results
 
-    return plain_text(filter(None, map(run_table, Results(records).comparisons.values())))
+    tables = map(run_table, Results(records).comparisons.values())
+    return "\n\n".join(to_text(table) for table in tables if table)

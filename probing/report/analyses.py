@@ -130,19 +130,16 @@ def errors(data: DatasetView) -> Blocks:
             cells = rows.setdefault(scores.label, {"Label": scores.label, "Spans": count(scores.gold)})
             cells[entry.name, "P"] = number(scores.precision) or "–"
             cells[entry.name, "R"], cells[entry.name, "F1"] = number(scores.recall), number(scores.f1)
-    macro: Cells = {(entry.name, "F1"): number(entry.scores.get("test_macro_f1")) for entry in by_label}
+    macro: Cells = {"Label": "Macro-F1"}
+    macro |= {(entry.name, "F1"): number(entry.scores.get("test_macro_f1")) for entry in by_label}
     note = joined(
         f"Macro-F1 is the unweighted mean over the {count(len(labels), 'label')} of the test split, however",
         "rare and whether or not they occur in training. – The label was never predicted.",
         len(labels) > 30 and "The 30 commonest are shown; per_label.csv has them all.",
     )
-    title, parts = (
-        data.title(sweep.setup, "precision, recall and F1 by label"),
-        ["label"] * len(rows) + ["mean"],
-    )
-    yield table(
-        data.stem("labels"), title, [*rows.values(), {"Label": "Macro-F1", **macro}], note, parts=parts
-    )
+    title = data.title(sweep.setup, "precision, recall and F1 by label")
+    parts = ["label"] * len(rows) + ["mean"]
+    yield table(data.stem("labels"), title, [*rows.values(), macro], note, parts=parts)
 
     points = [point for entry in by_label for point in _confusions(entry, labels[:9])]
     caption = "Confusions on test. Each row sums to 100; shares under 0.5 are left blank."
@@ -222,16 +219,13 @@ def length_scores(record: Record) -> list[LengthScore]:
         band = bisect_right(_BANDS, words) - 1
         spans[band] += total
         correct[band] += right
-    groups: list[list[int]] = []
-    for band in sorted(+spans):
-        so_far = sum(spans[member] for member in groups[-1]) if groups else FEWEST_SPANS
-        left = sum(total for later, total in spans.items() if later >= band)
-        if so_far < FEWEST_SPANS or (groups and left < FEWEST_SPANS):
-            groups[-1].append(band)
-        else:
-            groups.append([band])
     ends, scores = [*(start - 1 for start in _BANDS[1:]), None], []
-    for group in groups:
-        total, right = (sum(counts[band] for band in group) for counts in (spans, correct))
-        scores.append(LengthScore(_BANDS[group[0]], ends[group[-1]], total, right, 100 * right / total))
+    left, merged = spans.total(), []
+    for band in sorted(+spans):
+        merged.append(band)
+        left -= spans[band]
+        total, right = (sum(counts[member] for member in merged) for counts in (spans, correct))
+        if not left or min(total, left) >= FEWEST_SPANS:
+            scores.append(LengthScore(_BANDS[merged[0]], ends[band], total, right, 100 * right / total))
+            merged = []
     return scores

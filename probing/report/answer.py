@@ -86,21 +86,27 @@ def suite_scores(data: DatasetView) -> Blocks:
 def _scores_figure(data: DatasetView, scored: list[Comparison]) -> Figure | None:
     points = [point for comparison in scored for point in _points(data, comparison)]
     sizes = dict.fromkeys(map(split_size, scored))
-    labels = [scores.label for first in scored[:1] for scores in label_scores(first.scored[0].record)]
+    labels = [scores.label for scores in label_scores(scored[0].scored[0].record)] if scored else []
     such_as = labels[3:] and f"The commonest labels are {listing(labels[:3])}."
     caption = joined("95% intervals. Layers and poolings were chosen on dev.", *sizes, such_as)
     return figure(data.stem("scores"), "dots", points, caption)
 
 
+def winner(data: DatasetView, comparison: Comparison) -> Entry | None:
+    """The encoder that may be called best: the tests set it above each of the other principals."""
+    first, *others = data.ranked(comparison)
+    return first if all(comparison.is_ahead(first, other) for other in others) else None
+
+
 def _verdict(data: DatasetView, comparison: Comparison) -> str:
-    """Who is ahead. An encoder is called best only if the tests set it above each of the others."""
+    """A sentence on who is ahead, and by how much."""
     (first, *others), (_, opening) = data.ranked(comparison), _plainly(comparison)
     if not others:
         return f"{opening} {_name(data, first)} scores {number(first.score)} {score_title(comparison)}."
     gaps = {other: comparison.gap(first, other) for other in others}
     top = [first, *(other for other, gap in gaps.items() if gap and gap.verdict != "above")]
     doubt = "another seed might change that" if all(gaps.values()) else "the gap is not tested"
-    claim = "is best" if all(comparison.is_ahead(first, other) for other in others) else f"leads, but {doubt}"
+    claim = "is best" if winner(data, comparison) else f"leads, but {doubt}"
     names, scores = [_name(data, entry) for entry in top], [number(entry.score) for entry in top]
     if len(top) > 3:
         names, scores = [*names[:2], f"{len(top) - 2} more"], [f"{scores[0]} to {scores[-1]}"]
@@ -125,7 +131,7 @@ def _remarks(data: DatasetView, scored: list[Comparison]) -> Iterator[tuple[floa
             choice = f"{first.variants_tried} variants of {_name(data, first)}"
             yield 2, f"Of {choice}, this one won on dev: {variant_title(first.row)}."
         simple = [entry for entry in places if entry.kind == "control" or entry.row.encoder == "majority"]
-        for best in [entry for entry in simple if entry.family not in data.principals][:1]:
+        if best := next((entry for entry in simple if entry.family not in data.principals), None):
             name = f"the control “{best.name}”" if best.kind == "control" else "guessing the commonest label"
             gap, fact = comparison.gap(first, best), f"{name} scores {number(best.score)} {metric}."
             is_unbeaten = places.index(best) < places.index(first) or (gap and gap.claim != "above")
@@ -167,7 +173,7 @@ def _limits(data: DatasetView) -> Iterator[str]:
 
 
 def leaders(data: DatasetView) -> Blocks:
-    """The figure as tables, for the terminal."""
+    """The scores of the answer's figure as tables, for the terminal."""
     for comparison in (headline.answering for headline in data.headlines.values()):
         rows = [
             {_plainly(comparison)[0]: name, "Score": number(entry.score) or "not run"}

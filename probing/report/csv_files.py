@@ -150,10 +150,10 @@ def all_frames(results: Results) -> dict[str, pd.DataFrame]:
     labels = (_axes(e) | scores._asdict() for e in results.rows for scores in label_scores(e.record))
     lengths = (_axes(e) | scores._asdict() for e in results.rows for scores in length_scores(e.record))
     standings = board.standings if (board := leaderboard(results)) else []
-    own = "".join(f" {t} {t}_ci_low {t}_ci_high" for t in (board.tasks if board else ()) if t not in SUITE)
+    more = "".join(f" {t} {t}_ci_low {t}_ci_high" for t in (board.tasks if board else ()) if t not in SUITE)
     frames = {method: method_frame(method, results) for method in METHODS} | {
         "headline": _headline_frame(results),
-        "leaderboard": _frame((standing.columns() for standing in standings), _LEADERBOARD + own),
+        "leaderboard": _frame((standing.columns() for standing in standings), _LEADERBOARD + more),
         "scores": _frame(_scores(results), _SCORES),
         "summary": _frame(chain.from_iterable(map(_summary, comparisons)), _SUMMARY),
         "pairs": _frame(chain.from_iterable(map(_pairs, comparisons)), _PAIRS),
@@ -224,12 +224,12 @@ def _headline_frame(results: Results) -> pd.DataFrame:
     rows: dict[tuple[str, FamilyKey], Cells] = {}
     asked = [(data, c) for data in datasets(results) for stem, c in data.asked.items() if stem in METHODS]
     for data, comparison in asked:
-        for entry, own in zip(comparison.entries, _summary(comparison), strict=True):
-            cells = rows.setdefault((data.name, entry.family), own | {"name": entry.name})
-            cells |= {key: own[key] for key in ("status", "outdated") if own[key] in (OK, "yes")}
+        for entry, summary in zip(comparison.entries, _summary(comparison), strict=True):
+            cells = rows.setdefault((data.name, entry.family), summary | {"name": entry.name})
+            cells |= {key: summary[key] for key in ("status", "outdated") if summary[key] in (OK, "yes")}
             cells["in_answer"] = "yes" * (entry.family in data.principals)
-            own["paper_grid_score"] = (narrow := comparison.in_paper_grid(entry)) and narrow.score
-            cells |= {f"{entry.row.method}_{column}": value for column, value in own.items()}
+            summary["paper_grid_score"] = (narrow := comparison.in_paper_grid(entry)) and narrow.score
+            cells |= {f"{entry.row.method}_{column}": value for column, value in summary.items()}
     methods = dict.fromkeys(comparison.setup.method for _, comparison in asked)
     scores, texts = (" ".join(f"{m}_{name}" for m in methods for name in part.split()) for part in _HEADLINE)
     ordered = sorted(rows.values(), key=lambda c: (c["dataset"], not c["in_answer"], c["status"] != OK))

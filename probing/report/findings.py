@@ -42,7 +42,7 @@ _GLOSSES = {
 }
 
 
-def tests(data: DatasetView) -> Blocks:
+def headline_tables(data: DatasetView) -> Blocks:
     """The table of each headline comparison, with the tests against its best family."""
     for name, comparison in data.headlines.items():
         yield from _summary_tables(data, comparison, name)
@@ -59,7 +59,7 @@ def _summary_tables(data: DatasetView, comparison: Comparison, name: str) -> Blo
 
 
 def main_tables(data: DatasetView) -> Blocks:
-    """Those of these tables that the answer rests on."""
+    """The `summary_table` of each comparison that the answer rests on."""
     return (summary_table(comparison.answering) for comparison in data.headlines.values())
 
 
@@ -230,11 +230,9 @@ def all_variants(data: DatasetView) -> Blocks:
         )
         notes = joined("Choose a heading to sort by it.", tests), *caveats(comparison.variants)
         text = "Subwords", "Pool", "Layer", "Versus best"
-        title = setup_title(comparison.setup)
-        yield section(
-            title,
-            [table("", data.title(comparison.setup, "all variants"), rows, *notes, text=text, sortable=True)],
-        )
+        title = data.title(comparison.setup, "all variants")
+        variants = table("", title, rows, *notes, text=text, sortable=True)
+        yield section(setup_title(comparison.setup), [variants])
 
 
 def _score_cells(comparison: Comparison, entry: Entry, width: str, dev: str, score: str) -> Cells:

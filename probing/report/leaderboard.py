@@ -40,12 +40,10 @@ def suite_records(results: Results) -> list[Record]:
 
 def _tested(results: Results) -> dict[str, Comparison]:
     """Each column's comparison on test: on its dataset, or else on the sample of it that `--quick` takes."""
-    own = [
-        (setup.task, setup.dataset) for setup in results.comparisons if setup.task in TASKS and is_own(setup)
-    ]
+    users = [setup for setup in results.comparisons if setup.task in TASKS and is_own(setup)]
     for suffix in ("", QUICK):
         asked = [(task, data + suffix) for task, data in SUITE.items()]
-        asked += [(task, data) for task, data in own if data.endswith(QUICK) == bool(suffix)]
+        asked += [(row.task, row.dataset) for row in users if row.dataset.endswith(QUICK) == bool(suffix)]
         swept = (sweep_setup(task_named(task).method, data, task) for task, data in asked)
         setups = (replace(setup, split=setup.split and "test") for setup in swept)
         if found := [results.comparisons[setup].widest for setup in setups if setup in results.comparisons]:
@@ -178,7 +176,7 @@ def _is_top(comparison: Comparison, entry: Entry) -> bool:
 
 
 class Leaderboard:
-    """A folder's own families, and the `published` ones where those were scored on the same data.
+    """A folder's families, ranked with the `published` ones that were scored on the same data.
 
     Attributes:
         tasks: the comparison on test of each task that was asked for.
@@ -218,7 +216,7 @@ def leaderboard(results: Results) -> Leaderboard | None:
 def standings(board: Leaderboard) -> Blocks:
     """The leader, the table of test scores, and the variants behind them."""
     ranked = [standing for standing in board.standings if standing.chosen]
-    for first in (standing for standing in ranked[:1] if standing.averaged):
+    if ranked and (first := ranked[0]).averaged:
         rivals = [standing for standing in ranked[1:] if standing.averaged == first.averaged]
         mean = f"{number(first.mean)} over {count(len(first.averaged), 'task')}"
         mean += ", of the models that ran the same ones." if 0 < len(rivals) < len(ranked) - 1 else "."
@@ -240,16 +238,7 @@ def standings(board: Leaderboard) -> Blocks:
     note = "Loss: the points lost on dev against choosing the layer and pooling for each task."
     yield table("leaderboard_advice", title, rows, note, text=["Pooling", "Largest loss on"])
 
-    rows = [
-        {"Model": standing.label()}
-        | dict.fromkeys(board.titles.values())
-        | {
-            board.titles[task]: joined(e.row.pool, e.row.layer, by=", ")
-            for task, e in standing.chosen.items()
-        }
-        for standing in ranked
-        if any(entry.row.pool for entry in standing.chosen.values())
-    ]
+    rows = [_variants_row(s, board) for s in ranked if any(entry.row.pool for entry in s.chosen.values())]
     title = "The pooling and layer that dev chose for each task"
     yield table("leaderboard_variants", title, rows, text=[*board.titles.values()])
 
@@ -294,10 +283,15 @@ def _advice_row(standing: Standing, board: Leaderboard) -> Cells:
     cells: Cells = {"Model": standing.label(), "Layer": row.layer, "Pooling": row.pool}
     cells["Mean on dev"] = number(fmean(map(_dev, standing.advised)))
     cells["Mean loss"] = number(fmean(standing.losses.values()))
-    return cells | {
-        "Largest loss": number(loss),
-        "Largest loss on": loss and (worst if worst in SUITE else board.titles.get(worst)),
-    }
+    cells["Largest loss"] = number(loss)
+    return cells | {"Largest loss on": loss and (worst if worst in SUITE else board.titles.get(worst))}
+
+
+def _variants_row(standing: Standing, board: Leaderboard) -> Cells:
+    cells: Cells = {"Model": standing.label()} | dict.fromkeys(board.titles.values())
+    for task, entry in standing.chosen.items():
+        cells[board.titles[task]] = joined(entry.row.pool, entry.row.layer, by=", ")
+    return cells
 
 
 def depth_and_pooling(board: Leaderboard) -> Blocks:

@@ -19,7 +19,6 @@ from probing.report.answer import answer, datasets, leaders, question, suite_sco
 from probing.report.leaderboard import Leaderboard, depth_and_pooling, leaderboard, standings
 from probing.report.provenance import provenance
 from probing.report.table import (
-    Block,
     Blocks,
     Cells,
     Figure,
@@ -32,7 +31,6 @@ from probing.report.table import (
     table,
     to_markdown,
     to_screen,
-    to_text,
     walk,
     wrap,
 )
@@ -48,7 +46,7 @@ TITLES: dict[SectionBuilder, str] = {
     suite_scores: "Scores with their intervals",
     layers.heat_maps: "Layers and poolings",
     layers.poolings_and_depth: "Poolings compared, and curves by layer",
-    findings.tests: "Every checkpoint and control, with tests",
+    findings.headline_tables: "Every checkpoint and control, with tests",
     analyses.controls: "Gaps to the controls, and all pairs",
     analyses.other_probes: "Other probes and tasks",
     analyses.errors: "Errors of the probes",
@@ -62,7 +60,6 @@ TITLES: dict[SectionBuilder, str] = {
 }
 REPORT = tuple(TITLES)
 SUMMARY = (answer, findings.main_tables)
-HEADLINE = (answer, leaders)
 SUMMARY_LINES, SCREEN_LINES = 120, 24
 NO_RECORDS = "There are no results yet."
 
@@ -72,7 +69,7 @@ def outline(
 ) -> list[Section]:
     """The leaderboard, if any; then for each dataset, those of the sections that have something to show."""
     chapters = []
-    if answer in builders and (board := leaderboard(results)):
+    if board := leaderboard(results):
         title = "Leaderboard: which model gives the best phrase vectors?"
         parts = {title: standings(board), "Depth and pooling": depth_and_pooling(board)}
         chapters.append(section("The suite", (section(*part, is_open=True) for part in parts.items()), True))
@@ -117,19 +114,13 @@ def summary_markdown(results: Results, damaged: Collection[Path] = ()) -> str:
     return _fitted(parts if results.entries else [NO_RECORDS], to_markdown, SUMMARY_LINES) + "\n"
 
 
-def plain_text(blocks: Iterable[Block]) -> str:
-    """Paragraphs and tables for the terminal."""
-    shown = (block for block in walk(blocks) if isinstance(block, str | Table))
-    return "\n\n".join(wrap(block) if isinstance(block, str) else to_text(block) for block in shown)
-
-
 def headline_text(results: Results) -> str:
     """The answers on one screen of the terminal: the leaderboard, then the dataset that was run last."""
     parts: list[str | Table] = [*_top_of(board)] if (board := leaderboard(results)) else []
     asked = [data for data in datasets(results) if data.asked]
     last_run = {data: max(e.record.provenance.get("created", "") for e in data.entries) for data in asked}
     for data in sorted(asked, key=last_run.__getitem__, reverse=True):
-        blocks = [block for build in HEADLINE for block in build(data) if block]
+        blocks = [block for block in (*answer(data), *leaders(data)) if block]
         sentences = (wrap(f"- {block}", "  ") for block in blocks if type(block) is str)
         parts.append("\n".join([wrap(f"{question(data)} ({data.name})"), *sentences]))
         parts += [block for block in blocks if isinstance(block, Table)]

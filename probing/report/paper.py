@@ -1,4 +1,4 @@
-"""Our clusterings beside the paper's Tables 1 and 2 and Figure 3. Its figures enter no statistic."""
+"""The clusterings beside the DIORA paper's Tables 1 and 2 and Figure 3. Quoted scores enter no statistic."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from itertools import product
 
 from baselines.elmo.shipped import MINI
+from diora_model.shipped import TRAINED_KINDS
 from probing.encoders.families import CODE_SCORES, in_paper_grid
 from probing.methods.table import TREES
 from probing.records.schema import Row
@@ -20,7 +21,6 @@ from probing.report.wording import (
     caveats,
     count,
     family_slug,
-    full_name,
     gap_cell,
     heading,
     joined,
@@ -57,14 +57,13 @@ _TABLE_2 = {
     "diora-cb-scores": ((74.9, 76.7), (53.9, 55.1)),
 }
 TABLES = {1: _TABLE_1, 2: _TABLE_2}
-PARSERS = ("diora", "diora-cb", "diora-cb-scores")
 _FIGURE_3 = ("diora-cb", "diora")
 _SENTENCES = {1: {"split": "test"}, 2: {"split": "all", "setting": "max10"}}
 # The models that can stand beside a row of the paper. Of those that ran, the first pattern's do.
 _COUNTERPARTS = {
     "bert": [r"(.*/)?bert-[^/]*"],
     **dict.fromkeys(("elmo", "elmo-ci"), [f"(?!{MINI}$).*"]),
-    **dict.fromkeys(PARSERS, ["appendix", "(?!distilled$).*"]),
+    **dict.fromkeys(TRAINED_KINDS, ["appendix", "(?!distilled$).*"]),
 }
 _MEASURES = {"f1_mean": "F1", "precision": "P", "recall": "R", "train_fit_f1": "Train-fit F1"}
 _MEASURES |= {"one_to_one_f1": "1-to-1 F1", "v_measure": "V-measure", "ami": "AMI"}
@@ -185,7 +184,7 @@ def _paper_table(data: DatasetView, index: int, subject: str, lines: Sequence[Pa
         "after its commonest gold label in the split that is scored, so the naming is supervised. With "
         "induced trees each DIORA uses its own; the other encoders and the bounds borrow those of the run's "
         "first DIORA checkpoint.",
-        any(entry.scores.get("upper_bound_f1") and entry.row.encoder in PARSERS for entry in ours)
+        any(entry.scores.get("upper_bound_f1") and entry.row.encoder in TRAINED_KINDS for entry in ours)
         and "The column Upper bound is the corpus F1 of a DIORA's own trees, perfectly labelled.",
         index == 2 and "These sentences come from all splits, including dev, where the choices were made.",
     )
@@ -217,6 +216,7 @@ def _paper_table(data: DatasetView, index: int, subject: str, lines: Sequence[Pa
 
 def _paper_row(line: PaperLine, wsj: bool) -> Cells:
     cells: Cells = {"Encoder": line.name}
+    is_parser = line.row.encoder in TRAINED_KINDS
     numbers = 1 if kind(line.row) == "bound" else 2  # A bound has no seeds, and so no maximum.
     for trees in TREES:
         entry, group = line.ours.get(trees), f"{heading(trees)} trees"
@@ -227,7 +227,7 @@ def _paper_row(line: PaperLine, wsj: bool) -> Cells:
         by_sentence = [number(scores.get(key)) for key in ("sentence_f1", "sentence_f1_max")]
         cells[group, "Ours, corpus" if wsj else "Corpus"] = corpus
         cells[group, "Ours, by sentence" if wsj else "By sentence"] = joined(*by_sentence[:numbers], by=" / ")
-        cells[group, "Upper bound"] = line.row.encoder in PARSERS and number(scores.get("upper_bound_f1"))
+        cells[group, "Upper bound"] = is_parser and number(scores.get("upper_bound_f1"))
         cells[group, "Paper (quoted)"] = joined(*line.quoted.get(trees, ())[:numbers], by=" / ")
     return cells
 
@@ -274,7 +274,8 @@ def clusters(data: DatasetView) -> Blocks:
         ]
         name = data.stem(f"clusters_{family_slug(entry.row)}")
         title = data.title(entry.row, f"the clusters of {entry.name}")
-        yield section(full_name(entry), [table(name, title, rows, note, text=["Label", "Examples"])])
+        folded = f"{entry.name} ({variant})" if (variant := variant_title(entry.row)) else entry.name
+        yield section(folded, [table(name, title, rows, note, text=["Label", "Examples"])])
 
 
 def _described(data: DatasetView, index: int) -> list[Entry]:

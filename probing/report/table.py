@@ -248,9 +248,8 @@ def to_latex(table: Table) -> str:
     """A `table` float that needs the booktabs and graphicx packages. It shrinks to fit the page."""
     import pandas as pd
 
-    groups, headings = (
-        [latex_text(getattr(c, part)) for c in table.columns] for part in ("group", "heading")
-    )
+    groups = [latex_text(column.group) for column in table.columns]
+    headings = [latex_text(column.heading) for column in table.columns]
     # A rule is written in front of the first cell under it.
     ends = zip(table.groups, accumulate(size for _, size in table.groups), strict=True)
     rules = "".join(rf"\cmidrule(lr){{{end - size + 1}-{end}}}" for (group, size), end in ends if group)

@@ -103,11 +103,6 @@ def span(values: Sequence[float] | None) -> str:
     return f"{min(values):.1f}{' to ' if min(values) < 0 else '–'}{max(values):.1f}"
 
 
-def signed(value: float) -> str:
-    """`+1.2` or `−0.04`."""
-    return f"{value:+.{1 if abs(value) >= 0.1 else 2}f}".replace("-", "−")
-
-
 def p_value(p: float) -> str:
     """`p < 0.001` or `p = 0.042`. A significant one is never rounded up to the level."""
     if p < ALPHA <= round(p, 3):
@@ -175,11 +170,6 @@ def score_title(comparison: Comparison) -> str:
     return joined(split == "dev" and "dev", measure.counted and not split and "test", measure.title)
 
 
-def full_name(entry: Entry) -> str:
-    """The family's name, with the variant in brackets."""
-    return f"{entry.name} ({variant})" if (variant := variant_title(entry.row)) else entry.name
-
-
 def marked(entry: Entry) -> str:
     """The family's name, with the mark of an outdated row, which `caveats` explains."""
     return f"{entry.name} §" if entry.outdated else entry.name
@@ -187,7 +177,10 @@ def marked(entry: Entry) -> str:
 
 def gap_cell(gap: Gap | None) -> str:
     """A signed difference, with the mark of `TIED` or `UNSETTLED`; nothing if there was no test."""
-    return signed(gap.difference) + {"tied": "†", "unsettled": "‡"}.get(gap.claim, "") if gap else ""
+    if gap is None:
+        return ""
+    signed = f"{gap.difference:+.{1 if abs(gap.difference) >= 0.1 else 2}f}".replace("-", "−")
+    return signed + {"tied": "†", "unsettled": "‡"}.get(gap.claim, "")
 
 
 def marks(gaps: Iterable[Gap]) -> str:
@@ -211,18 +204,13 @@ def origins(entries: Sequence[Entry]) -> Iterator[str]:
     trained = (entry for entry in entries if entry.kind == "encoder" and entry.ok)
     trained = (entry for entry in trained if "trained_on" in entry.about or is_our_training(entry.family))
     for model, group in sorted(grouped(trained, lambda entry: entry.row.model).items()):
-        facts = {key: group[0].about.get(key) for key in ("word_vectors", "trained_on", "chosen_on")}
+        about, is_ours = group[0].about, is_our_training(group[0].family)
+        facts = (key for key in ("word_vectors", "trained_on", "chosen_on") if about.get(key))
         yield joined(
             f"{listing(entry.name for entry in group)}:",
-            "our own training, not the paper's."
-            if is_our_training(group[0].family)
-            else f"checkpoint {model}.",
+            "our own training, not the paper's." if is_ours else f"checkpoint {model}.",
             model == "distilled"
             and "It also learned from trees that other unsupervised parsers voted on, which is not DIORA's "
             "objective.",
-            *(
-                f"{heading(key).replace('_', ' ')}: {fact.rstrip('.')}."
-                for key, fact in facts.items()
-                if fact
-            ),
+            *(f"{heading(key).replace('_', ' ')}: {about[key].rstrip('.')}." for key in facts),
         )

@@ -2,11 +2,7 @@ from dataclasses import replace
 
 from probing.report.analyses import controls, label_scores, length_scores
 from probing.report.table import Table
-from tests.probing.report.synthetic import (
-    clustered,
-    probe,
-    probe_row,
-)
+from tests.probing.report.synthetic import clustered, probe, probe_row
 from tests.probing.report.views import built, cells, lines, named
 
 

@@ -1,19 +1,20 @@
 """The first screen says what the records show, whatever a folder holds."""
 
+import re
 from dataclasses import replace
 
 import pytest
 
 from baselines.runtime.settings import PAPER_ELMO
 from probing.encoders.families import family_name
-from probing.records.schema import Record
+from probing.records.schema import NOT_RUN, Record
 from probing.report.answer import answer, datasets, question
 from probing.report.csv_files import all_frames, read_csv
 from probing.report.outline import headline_text, summary_markdown
 from probing.report.table import Figure, Note
 from probing.statistics.comparisons import Results
 from tests.probing.report.synthetic import BERT, NO_WEIGHTS, bert, clustered, probe, probe_row, suite
-from tests.probing.report.views import built
+from tests.probing.report.views import built, in_order, winners
 
 MINI = family_name("elmo", "mini")
 
@@ -31,31 +32,29 @@ def dots(records):
     return {point["name"]: point["score"] for point in figure.plot.points}
 
 
-def in_order(text, *facts):
-    return all(fact in text for fact in facts) and sorted(facts, key=text.index) == list(facts)
-
-
 @pytest.mark.parametrize(("level", "winner"), [(60, "BERT-base"), (85, None), (99, "mine")])
 def test_an_encoder_is_called_best_only_where_the_test_shows_it(level, winner):
     records = [probe(probe_row(), 85, dev=99), probe(probe_row("mine", ""), level, dev=90)]
     text = sentences(records)[0]
-    assert [name for name in ("BERT-base", "mine") if f"{name} is best" in text] == [winner] * bool(winner)
+    assert winners(records) == [winner]
     assert in_order(text, *(f"{score:.1f}" for score in sorted((r.score for r in records), reverse=True)))
 
 
 def test_nobody_is_called_best_on_dev_or_within_the_spread_of_seeds():
     records = probes({("bert", BERT): 90, ("mine", ""): 70})
-    assert "is best" in sentences([*records, probe(probe_row(replicate=1), 89)])[0]
-    assert "is best" not in sentences([*records, probe(probe_row(replicate=1), 60)])[0]
+    steady, unsteady = ([*records, probe(probe_row(replicate=1), level)] for level in (89, 60))
+    assert (winners(steady), winners(unsteady)) == (["BERT-base"], [None])
+    assert sentences(records)[0] == sentences(steady)[0] != sentences(unsteady)[0]
     on_dev = [*bert("max", 70, splits=["dev"]), *clustered("mine", "", 30, splits=["dev"])]
-    assert "is best" not in sentences(on_dev)[0] and "dev labelled F1" in sentences(on_dev)[0]
+    assert winners(on_dev) == [None] and "dev" in sentences(on_dev)[0].split()
 
 
 def test_the_answer_is_among_all_variants_and_says_what_the_papers_poolings_give(both):
     tested = {(r.row.pool, r.row.scaling): r.score for r in both if r.row.split == "test"}
     wide, narrow, diora = (tested[pool, "none"] for pool in ("first", "max", ""))
     verdict, pooling, _ = sentences(both)
-    assert in_order(verdict, "BERT-base is best", f"{wide:.1f}", f"{diora:.1f} for DIORA (small)")
+    assert winners(both) == ["BERT-base"]
+    assert in_order(verdict, "BERT-base", f"{wide:.1f}", f"{diora:.1f}", "DIORA (small)")
     assert in_order(pooling, "BERT-base", f"{wide:.1f}", f"{narrow:.1f}")
     assert list(dots(both).values()) == [wide, narrow, diora]
     row = all_frames(Results(both))["headline.csv"].iloc[0]
@@ -73,12 +72,13 @@ def test_elmo_mini_stands_for_elmo_under_its_own_name_only_where_that_was_not_ru
     points = dots(records)
     assert list(points) == ["BERT-base", "DIORA (appendix settings)", shown]
     assert (points[shown] is None) == (not ran)
-    assert sentences(records)[0].endswith(f"for {shown if ran else 'DIORA'}.")
+    assert re.findall(r"ELMo[\w-]*", sentences(records)[0]) == [shown] * bool(ran)
     frame = all_frames(Results(records))["headline.csv"]
     assert set(frame.name[:3]) == set(frame.query("in_answer == 'yes'").name) == set(points)
     assert len(frame) == len(records)
     (note,) = built(answer, records, Note)
-    assert (MINI in note) == (shown == MINI) and ("Not run" in note) == (PAPER_ELMO not in ran)
+    assert (MINI in note) == (shown == MINI)
+    assert (NO_WEIGHTS.removeprefix(NOT_RUN) in note) == (PAPER_ELMO not in ran)
 
 
 def test_further_checkpoints_fold_away_unless_they_are_the_users_or_all_there_is():
@@ -94,14 +94,14 @@ def test_a_model_alone_gets_three_sentences_and_a_control_that_it_does_not_beat_
     for level, place in (40, 2), (90, 1):
         records = [*swept, control := probe(probe_row("span-length", ""), level)]
         said = sentences(records)
-        assert len(said) == 3 and f"mine scores {swept[1].score:.1f}" in said[0]
+        assert len(said) == 3 and in_order(said[0], "mine", f"{swept[1].score:.1f}")
         assert in_order(said[place], "Span length", f"{control.score:.1f}") and "layer 2" in said[3 - place]
     assert "mine" in question(*datasets(Results(records))) and not built(answer, records, Note)
 
 
 def test_controls_alone_are_set_beside_the_majority():
     records = probes({("span-length", ""): 60, ("random", ""): 40, ("majority", ""): 41})
-    assert "Span length is best" in (said := sentences(records))[0] and f"{records[2].score:.1f}" in said[1]
+    assert winners(records) == ["Span length"] and f"{records[2].score:.1f}" in sentences(records)[1]
 
 
 def test_a_quick_sample_is_flagged():

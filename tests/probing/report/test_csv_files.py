@@ -89,11 +89,11 @@ def test_frames_have_their_columns_even_when_empty():
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (b"label,format\nNP,2\n", "newer phrase-probe"),
-        (b"label;format\nNP;1\n", "`format` column"),
-        (b"label,f1,format\nNP,1.0,1\nVP,2", "`format` column"),
-        (b"", "not comma-separated UTF-8"),
-        ("label,format\nNP,1\n".encode("utf-16"), "not comma-separated UTF-8"),
+        (b"label,format\nNP,2\n", "format 2"),
+        (b"label;format\nNP;1\n", "`format`"),
+        (b"label,f1,format\nNP,1.0,1\nVP,2", "`format`"),
+        (b"", "UTF-8"),
+        ("label,format\nNP,1\n".encode("utf-16"), "UTF-8"),
     ],
 )
 def test_other_files_are_refused(tmp_path, content, message):

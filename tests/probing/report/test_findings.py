@@ -9,8 +9,7 @@ from probing.records.schema import NOT_RUN, Record
 from probing.report import format_records
 from probing.report.answer import answer
 from probing.report.csv_files import all_frames
-from probing.report.findings import all_variants, missing
-from probing.report.findings import tests as main_tables
+from probing.report.findings import all_variants, headline_tables, missing
 from probing.report.outline import missing_text
 from probing.report.provenance import provenance
 from probing.report.table import Section, Table
@@ -25,11 +24,11 @@ from tests.probing.report.synthetic import (
     probe,
     probe_row,
 )
-from tests.probing.report.views import built, cells, lines, named
+from tests.probing.report.views import built, cells, in_order, lines, named, winners
 
 
 def test_the_tables_name_what_their_scores_rest_on(wsj):
-    table, paragraphs = named(wsj)["probe-summary"], built(main_tables, wsj)
+    table, paragraphs = named(wsj)["probe-summary"], built(headline_tables, wsj)
     assert cells(table, "BERT-base")["Variants"] == "24" and "60 sentences" in table.notes[0]
     assert all(fact in paragraphs[-1] for fact in ("toy embeddings", "toy text", "gold dev trees"))
 
@@ -61,8 +60,10 @@ def test_trees_borrowed_from_a_replaced_checkpoint_are_flagged():
 
 def test_only_a_checkpoint_that_says_how_it_was_trained_is_described():
     record = probe(probe_row("diora_fork:Encoder", ""), 80)
-    assert built(main_tables, [record]) == []
-    assert "icon" in built(main_tables, [replace(record, provenance={"about": {"trained_on": "icon"}})])[0]
+    assert built(headline_tables, [record]) == []
+    assert (
+        "icon" in built(headline_tables, [replace(record, provenance={"about": {"trained_on": "icon"}})])[0]
+    )
 
 
 def test_the_summary_has_the_papers_answer_first_and_then_that_of_all_variants(both):
@@ -111,7 +112,7 @@ def test_extra_variants_that_lose_on_dev_change_nothing_but_the_count():
 def test_an_extra_variant_that_wins_on_dev_and_has_no_test_score_is_missing():
     records = [*bert("max", 40), *bert("first", 60, splits=["dev"]), *clustered("diora", "small", 50)]
     assert lines(named(records)["cluster-all-summary"])["BERT-base"][0] == "not run"
-    assert f"{records[1].score:.1f} for BERT-base" in built(answer, records)[0]
+    assert in_order(built(answer, records)[0], "DIORA (small)", f"{records[1].score:.1f}", "BERT-base")
     (line,) = built(missing, records)
     assert "first, layer 6" in line
     assert lines(named(records)["table-1"])["BERT-base, all variants"][0] == "not run"
@@ -136,7 +137,7 @@ def test_a_gap_between_checkpoints_must_hold_over_training_seeds(monkeypatch, wi
     monkeypatch.setitem(CHECKPOINTS, "small", replace(CHECKPOINTS["small"], seed_f1=seeds))
     records = [*clustered("diora", "small", 60), *clustered("diora-cb", "small", 50)]
     assert all_frames(Results(records))["pairs.csv"].training_seeds.tolist() == [expected]
-    assert ("is best" in built(answer, records)[0]) == (expected == "holds")
+    assert winners(records) == ["DIORA (small)" if expected == "holds" else None]
     table = named(records)["cluster-summary"]
     assert cells(table, "DIORA (small)")["Training seeds"] == "60.0–62.0"
     assert cells(table, "DIORA_CB (small)")["Gap"].endswith("‡") == (expected != "holds")
@@ -168,7 +169,7 @@ def test_an_unavailable_model_takes_one_line(wsj):
     (line,) = built(missing, wsj)
     assert all(fact in line for fact in ("ELMo (original)", NO_WEIGHTS.removeprefix(NOT_RUN), "elmo elmo-ci"))
     swept = [record for record in wsj if record.row.setup == probe_row(dataset="wsj-sample").setup]
-    for table in (*built(all_variants, swept, Section)[0].blocks, *built(main_tables, swept, Table)):
+    for table in (*built(all_variants, swept, Section)[0].blocks, *built(headline_tables, swept, Table)):
         assert [row[0] for row in table.rows].count("ELMo (original)") == 1
     assert [line.split()[0] for line in format_records(swept).splitlines() if line].count("elmo") == 1
     twice = [Record(probe_row("elmo", "original", dataset), "", NO_WEIGHTS) for dataset in ("one", "two")]

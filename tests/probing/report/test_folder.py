@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -11,6 +12,7 @@ from probing.records.schema import NOT_RUN, Record
 from probing.records.store import Store
 from probing.report import headline, write_all
 from probing.report.csv_files import read_csv
+from probing.report.wording import setup_title
 from tests.probing.report.synthetic import (
     NO_WEIGHTS,
     POOLS,
@@ -31,7 +33,7 @@ def contents(folder):
 
 def listed(output):
     """The items that `tables` lists as missing."""
-    return [line for line in output.partition("Missing:")[2].splitlines() if line.startswith("- ")]
+    return output.split("\n\n")[-2].splitlines()[1:]
 
 
 def test_a_fresh_clone_keeps_every_byte_and_draws_nothing(written, tmp_path, drawn):
@@ -73,7 +75,7 @@ def test_a_damaged_manifest_is_rebuilt_and_a_newer_one_refused(tmp_path, drawn):
     write_all(tmp_path)
     assert "tables/toy_probe-summary.md" in json.loads((tmp_path / "outputs.json").read_text())["hashes"]
     (tmp_path / "outputs.json").write_text('{"format": 2}')
-    with pytest.raises(UserError, match="newer phrase-probe"):
+    with pytest.raises(UserError, match="outputs.json.*format 2"):
         write_all(tmp_path)
 
 
@@ -128,9 +130,9 @@ def test_the_command_names_what_is_missing(command, tmp_path, drawn):
     status, out, _ = command("tables", "--out", tmp_path)
     assert status == 0
     shard, chosen = listed(out)
-    assert all(fact in shard for fact in ("BERT-base", "layer 3", "6 more", "shard 2 of 2"))
-    assert "Clustering of test" in chosen and "BERT-base (layer 1)" in chosen
-    assert "9 more variants" in (tmp_path / "summary.md").read_text("utf-8")
+    assert all(fact in shard for fact in ("BERT-base", "layer 3", " 6 ", "shard 2 of 2"))
+    assert all(fact in chosen for fact in (setup_title(cluster_row(split="test")), "BERT-base", "layer 1"))
+    assert re.search(r"\b9 [a-z ]+ BERT-base", (tmp_path / "summary.md").read_text("utf-8"))
 
 
 def test_the_command_says_when_nothing_is_missing(command, tmp_path, drawn):
@@ -163,7 +165,7 @@ def test_rows_of_an_older_algorithm_keep_their_scores_and_are_marked(command, tm
 def test_a_folder_without_records_is_left_alone(command, tmp_path):
     (tmp_path / "probe.csv").write_text("kept")
     status, _, error = command("tables", "--out", tmp_path)
-    assert (status, "no records" in error) == (2, True)
+    assert status == 2 and str(tmp_path / "records") in error
     assert contents(tmp_path) == {"probe.csv": b"kept"}
 
 

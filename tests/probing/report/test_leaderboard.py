@@ -6,17 +6,17 @@ import pytest
 from probing.records.schema import Record
 from probing.records.store import Store
 from probing.report import headline, write_all
+from probing.report.answer import leaders
 from probing.report.csv_files import all_frames, read_csv
 from probing.report.folder import Folder
 from probing.report.leaderboard import leaderboard, standings, suite_records, write_published
-from probing.report.outline import HEADLINE, SUMMARY, outline, plain_text
-from probing.report.table import Table, Yours, walk
+from probing.report.table import Table, Yours
 from probing.statistics.comparisons import Results
 from probing.tasks import SUITE, TASKS
 from scripts import pack_leaderboard
 from tests.probing.report.synthetic import BERT, NO_WEIGHTS, store, suite
 from tests.probing.report.test_table import compile_latex
-from tests.probing.report.views import lines, named
+from tests.probing.report.views import built, lines, named
 
 ROBERTA = "FacebookAI/roberta-base"
 OURS = suite({("bert", BERT): 90, ("bert", ROBERTA): 90.5, ("diora", "small"): 70, ("random", ""): 50})
@@ -30,6 +30,10 @@ def nothing_published(monkeypatch, tmp_path):
 
 def board(records):
     return all_frames(Results(records))["leaderboard.csv"].set_index("model")
+
+
+def scores_table(records):
+    return next(block for block in standings(leaderboard(Results(records))) if isinstance(block, Table))
 
 
 def test_each_task_has_the_test_score_of_the_variant_that_dev_chose():
@@ -79,7 +83,7 @@ def test_every_view_is_written_and_the_report_opens_with_it(tmp_path, drawn):
     assert set(Folder(out).contents) == set(json.loads((out / "outputs.json").read_text())["hashes"])
     assert len(list(out.glob("figures/leaderboard_*.png"))) == 8
     page = (out / "report.html").read_text("utf-8")
-    assert page.index("<h3>") == page.index("<h3>Leaderboard") and "RoBERTa-base" in page
+    assert all(name in page.partition("</table>")[0] for name in ("RoBERTa-base", "Similarity", "Entities"))
     assert f"{board(OURS)['mean'].max():.1f}" in headline(out).splitlines()[0] and "(yours)" not in page
     assert "Overfull" not in compile_latex(tmp_path, (out / "tables/leaderboard.tex").read_text("utf-8"))
 
@@ -94,16 +98,13 @@ def test_your_model_appears_among_the_published_ones(tmp_path):
     columns = ["entities", "entities_ci_low", "entities_top", "categories", "categories_ci_high"]
     assert frame[columns].sort_index().equals(together[columns].sort_index())
     assert set(frame.tasks_run) == {2} and frame.relations.isna().all()
-    table = next(block for block in walk(outline(Results(YOURS), HEADLINE)) if isinstance(block, Table))
+    table = scores_table(YOURS)
     assert [name for name in lines(table) if isinstance(name, Yours)] == ["mine"]
     legend = table.notes[1]  # In LaTeX, only this tells whose models are whose.
     assert [name for name in lines(table) if name in legend] == [
         name for name in lines(table) if name != "mine"
     ]
-    assert (
-        "BERT-base"
-        not in next(b for b in standings(leaderboard(Results(OURS))) if isinstance(b, Table)).notes[1]
-    )
+    assert "BERT-base" not in scores_table(OURS).notes[1]
     curves = {point["name"] for point in named(YOURS)["depth_entities"].plot.points}
     assert curves == {"BERT-base", "RoBERTa-base", "mine"}
 
@@ -114,7 +115,7 @@ def test_a_task_that_the_published_models_lack_is_shown_and_ranks_nobody():
     frame = board(mine)
     assert list(frame.index[2:]) == ["small", "org/mine", ""] and frame["mean"].equals(frame.entities)
     assert frame.matching.dropna().index.tolist() == ["org/mine"]
-    _, table, *_ = standings(leaderboard(Results(mine)))
+    table = scores_table(mine)
     assert lines(table)["mine"][1] == f"{frame.loc['org/mine', ['entities', 'matching']].mean():.1f}"
     assert "not run" in lines(table)["BERT-base"] and "*" not in "".join(lines(table)["mine"])
 
@@ -171,11 +172,8 @@ def test_published_models_show_their_cost_whichever_tasks_you_ran():
 @pytest.mark.parametrize("task", SUITE)
 def test_each_tasks_table_shows_its_score(task):
     records = suite({("bert", BERT): 90, ("diora", "small"): 70}, tasks=[task])
-    tables = [block for block in walk(outline(Results(records), HEADLINE)[1:]) if isinstance(block, Table)]
-    assert (
-        lines(tables[0])["BERT-base"][0]
-        == f"{leaderboard(Results(records)).standings[0].chosen[task].score:.1f}"
-    )
+    (table,) = built(leaders, records, Table)
+    assert lines(table)["BERT-base"][0] == f"{board(records)[task][BERT]:.1f}"
 
 
 @pytest.mark.parametrize("change", ["data", "task", "method", "encoder"])
@@ -192,9 +190,9 @@ def test_scores_of_other_data_or_another_protocol_are_never_mixed_in(monkeypatch
 
 
 def test_a_model_alone_is_not_marked_as_the_best():
-    table = next(block for block in walk(outline(Results(YOURS), HEADLINE)) if isinstance(block, Table))
+    table = scores_table(YOURS)
     assert not any("*" in cell for cell in lines(table)["mine"])
-    table = next(block for block in walk(outline(Results(OURS), HEADLINE)) if isinstance(block, Table))
+    table = scores_table(OURS)
     assert sum("*" in cell for cell in lines(table)["RoBERTa-base"]) == len(SUITE)
 
 
@@ -211,7 +209,7 @@ def test_a_splits_size_is_in_its_tasks_unit(task, unit):
     records = suite({("bert", BERT): 90}, tasks=[task])
     for record in records:
         record.provenance["data_sizes"] = {"test": 60}
-    assert f"60 {unit}" in " ".join(plain_text(outline(Results(records), SUMMARY)).split())
+    assert f"60 {unit}" in named(records)[f"{records[0].row.method}-summary"].notes[0]
 
 
 def test_a_score_from_an_unfinished_sweep_says_so():
@@ -220,5 +218,4 @@ def test_a_score_from_an_unfinished_sweep_says_so():
     frame = board([*OURS, *waiting])
     assert frame.variants_not_run.to_dict() == dict.fromkeys(frame.index, 0) | {BERT: 1}
     for records, is_named in ([*OURS, *waiting], True), (OURS, False):
-        _, table, *_ = standings(leaderboard(Results(records)))
-        assert ("BERT-base" in " ".join(table.notes)) == is_named
+        assert ("BERT-base" in " ".join(scores_table(records).notes)) == is_named

@@ -4,10 +4,12 @@ import numpy as np
 import pytest
 
 from probing.records.schema import OK, Record
+from probing.records.store import Store
 from probing.report import write_all
 from probing.report.csv_files import read_csv
 from probing.tasks import TASKS, Metric, Task
 from tests.probing.report.synthetic import probe, probe_row, store
+from tests.probing.report.views import in_order, winners
 
 ERROR = Metric("error", "error rate", lambda sums: 100 * sums[..., 0] / sums[..., 1], higher_is_better=False)
 
@@ -40,8 +42,9 @@ def test_a_metric_where_lower_is_better_reaches_every_view(out, monkeypatch):
     assert read_csv(out / "probe.csv").dev_error.dropna().tolist() == [40, 10, 25]
     assert read_csv(out / "scores.csv").query("metric == 'error'").dev_score.tolist() == [40, 10, 25]
     for name in ("summary.md", "report.html"):
-        text = (out / name).read_text("utf-8")
-        assert "word order: mine is best" in text and "for other" in text
+        verdict = next(line for line in (out / name).read_text("utf-8").splitlines() if "word order" in line)
+        assert in_order(verdict, "mine", "other")
+    assert winners(Store(out).records()) == ["BERT-base", "mine"]
     assert (out / "tables/toy_probe-order-summary.tex").exists()
 
 

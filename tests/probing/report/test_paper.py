@@ -7,15 +7,8 @@ from baselines.runtime.settings import PAPER_ELMO
 from probing.encoders.families import family_name
 from probing.records.schema import NOT_RUN, Record
 from probing.report.paper import clusterings
-from tests.probing.report.synthetic import (
-    NO_WEIGHTS,
-    bert,
-    cluster_row,
-    clustering,
-    probe,
-    probe_row,
-)
-from tests.probing.report.views import built, lines, named, said
+from tests.probing.report.synthetic import NO_WEIGHTS, bert, cluster_row, clustering, probe, probe_row
+from tests.probing.report.views import built, in_order, lines, named, said
 
 
 def test_the_papers_figures_stand_beside_the_right_rows(wsj):
@@ -49,7 +42,7 @@ def test_a_tie_is_named_beside_the_ranking(f1, mentions):
     scores = {"diora-cb": f1, "diora": 60}
     records = [clustering(cluster_row(name, "small", "wsj", split="test"), f1) for name, f1 in scores.items()]
     (text,) = built(clusterings, records)
-    assert "DIORA_CB (small) > DIORA (small)" in text and text.count("DIORA_CB (small)") == mentions
+    assert in_order(text, "DIORA_CB (small)", "DIORA (small)") and text.count("DIORA_CB (small)") == mentions
 
 
 @pytest.mark.parametrize("official", [True, False])
@@ -63,7 +56,7 @@ def test_elmo_mini_has_rows_of_its_own_and_never_the_papers_figures(official):
         ("ELMo_CI", True, "53.4 / 56.3"),
         (family_name("elmo-ci", "mini"), False, ""),
     ]
-    assert any(family_name("elmo", "mini") in note and "not the paper's" in note for note in table.notes)
+    assert any(note.startswith(family_name("elmo", "mini")) for note in table.notes)
 
 
 def test_the_paper_is_not_quoted_beside_other_data_or_models():

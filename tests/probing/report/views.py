@@ -1,5 +1,6 @@
 """Ways to look at the report of some records."""
 
+from probing.report.answer import datasets, winner
 from probing.report.outline import REPORT, headline_text, outline
 from probing.report.table import Figure, Table, walk
 from probing.report.wording import DatasetView
@@ -8,6 +9,16 @@ from probing.statistics.comparisons import Results
 
 def said(records):
     return " ".join(headline_text(Results(records)).split())
+
+
+def winners(records):
+    """For each main comparison, the name of the encoder that the answer calls best, or None."""
+    (data,) = datasets(Results(records))
+    return [(best := winner(data, comparison)) and best.name for comparison in data.asked.values()]
+
+
+def in_order(text, *facts):
+    return all(fact in text for fact in facts) and sorted(facts, key=text.index) == list(facts)
 
 
 def named(records):

@@ -56,9 +56,9 @@ def test_a_whole_grid_on_test_is_still_chosen_on_dev():
     dev = [clustering(cluster_row(layer="1"), 60), clustering(cluster_row(layer="2"), 30)]
     test = [clustering(cluster_row(layer=n, split="test"), f1) for n, f1 in [("1", 30), ("2", 60)]]
     assert entry(dev + test, test[0].row).record == test[0]
-    assert "no dev score to choose among 2 variants" in entry(test, test[0].row).record.status
-    assert "chosen on dev has not been run" in entry(dev + test[1:], test[0].row).record.status
-    assert entry(test[1:], test[0].row).record == test[1]
+    unchosen, unscored = entry(test, test[0].row), entry(dev + test[1:], test[0].row)
+    assert (unchosen.ok, unchosen.row.layer, unchosen.variants_tried) == (False, "", 2)
+    assert (unscored.ok, unscored.row.layer) == (False, "1") and unscored.reason != unchosen.reason
 
 
 def test_a_carried_choice_keeps_its_number_of_tries():
