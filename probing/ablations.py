@@ -105,6 +105,10 @@ class Result(NamedTuple):
     record: Record
     training: Mapping[str, Any]
 
+    @property
+    def row(self) -> Row:
+        return self.record.row
+
 
 def score(
     model: Model, recipe: Recipe, folder: Path, dataset: Dataset, runtime: Runtime, command: str
@@ -246,7 +250,7 @@ def _budget(results: Sequence[Result]) -> str:
 
 def _mean(group: Sequence[Result], name: str) -> str:
     """The cell for a score or a fact of training: its mean over the training seeds."""
-    if group[0].record.row.encoder in BOUNDS:  # They depend on no model.
+    if group[0].row.encoder in BOUNDS:  # They depend on no model.
         group = [max(group, key=lambda result: result.record.ok)]
     facts = ({**result.record.scores, **result.training} for result in group)
     values = [known[name] for known in facts if name in known]
@@ -258,7 +262,7 @@ def _mean(group: Sequence[Result], name: str) -> str:
 def _curve_table(results: Sequence[Result]) -> Table | None:
     rows: list[Cells] = []
     for encoder, name in _NAMES.items():
-        shown = [r for r in results if r.ablation in _CURVES and r.record.row.encoder == encoder]
+        shown = [r for r in results if r.ablation in _CURVES and r.row.encoder == encoder]
         if encoder in BOUNDS:
             rows += [{"Vectors": name, "Labelled F1": _mean(shown, "f1_mean")}] if shown else []
             continue
@@ -271,20 +275,16 @@ def _curve_table(results: Sequence[Result]) -> Table | None:
         "are named by dev's own labels. Unlabelled F1 is that of the model's own trees, by which its "
         "checkpoint was chosen."
     )
-    return table("", f"Codes and layers, on the dev split of {results[0].record.row.dataset}", rows, note)
+    return table("", f"Codes and layers, on the dev split of {results[0].row.dataset}", rows, note)
 
 
 def _argmax_table(results: Sequence[Result]) -> Table | None:
     shown = (result for result in results if result.ablation == "argmax")
+    ways = {"argmax": "argmax (inside)", "kmeans": "k-means"}
     rows = [
-        {
-            "Vectors": _NAMES[encoder],
-            "Clusters": {"argmax": "argmax (inside)", "kmeans": "k-means"}.get(assign),
-        }
+        {"Vectors": _NAMES[encoder], "Clusters": ways.get(assign)}
         | {"Recall": _mean(group, "recall"), "Labelled F1": _mean(group, "f1_mean")}
-        for (encoder, assign), group in grouped(
-            shown, lambda r: (r.record.row.encoder, r.record.row.assign)
-        ).items()
+        for (encoder, assign), group in grouped(shown, lambda r: (r.row.encoder, r.row.assign)).items()
     ]
     note = (
         "Gold trees of at most 10 words without punctuation, from every split. Clusters are named by those "
@@ -298,13 +298,13 @@ def _points(results: Sequence[Result], ablation: str) -> Iterator[Cells]:
     """The points of one panel of the figure: the mean and the range over seeds, for each encoder and size."""
     size = attrgetter(f"model.{ablation}")
     ran = (result for result in results if result.ablation == ablation and result.record.ok)
-    shown = sorted((result for result in ran if result.record.row.encoder not in BOUNDS), key=size)
+    shown = sorted((result for result in ran if result.row.encoder not in BOUNDS), key=size)
     kind, facts = "With a codebook" if ablation == "codes" else "No codebook", results[0].training
     title = f"{kind} (cell size {facts['size']}, {facts['steps']:,}\u00a0steps)"
     if len({result.model.seed for result in shown}) > 1:
         title += ". Shaded: the range over seeds"
     panel = {"panel": title, "x_axis": _CURVES[ablation], "y_axis": "Labelled F1 on dev, gold trees"}
-    for (encoder, x), group in grouped(shown, lambda r: (r.record.row.encoder, size(r))).items():
+    for (encoder, x), group in grouped(shown, lambda r: (r.row.encoder, size(r))).items():
         line = {"name": _NAMES[encoder], "style": list(_NAMES).index(encoder), "dashed": ablation == "layers"}
         scores = [result.record.scores["f1_mean"] for result in group]
         point = {"x": x, "tick": str(x), "y": fmean(scores), "low": min(scores), "high": max(scores)}

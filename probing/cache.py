@@ -17,12 +17,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from humanize import naturalsize
+from tabulate import tabulate
 
 from baselines.errors import UserError, unknown_name
 from baselines.runtime.files import cache_root
 from probing.cli.flags import add_cache_flags
 from probing.cli.main import launch, refuse_given
-from probing.report.table import Column, Table, to_text
 from probing.vectors.inventory import KINDS, files_of, remove, size_of
 
 log = logging.getLogger("probing.cache")
@@ -53,20 +53,14 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _show(root: Path, kinds: Sequence[str]) -> None:
-    rows, total = [], 0
-    for name in dict.fromkeys(kinds):
-        size = sum(map(size_of, files_of(root, name)))
+    sizes = {name: sum(map(size_of, files_of(root, name))) for name in kinds}
+    rows = []
+    for name, size in sizes.items():
         origin = "downloaded" if KINDS[name].downloaded else "computed"
         rows.append([name, naturalsize(size), origin, KINDS[name].description])
-        total += size
-    columns = [
-        Column("kind", text=True),
-        Column("size"),
-        Column("origin", text=True),
-        Column("holds", text=True),
-    ]
-    print(root if root.exists() else f"{root} (not made yet)")
-    print(to_text(Table("", "", columns, [rows, [["total", naturalsize(total), "", ""]]])))
+    rows.append(["total", naturalsize(sum(sizes.values())), "", ""])
+    print(root if root.exists() else f"{root} (not made yet)", end="\n\n")
+    print(tabulate(rows, ["kind", "size", "origin", "holds"], colalign=["left", "right"]))
 
 
 def _clear(root: Path, kinds: Sequence[str]) -> int:

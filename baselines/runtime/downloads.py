@@ -44,10 +44,8 @@ def download(
     receipt, partial = Path(f"{path}.receipt"), Path(f"{path}{PARTIAL_SUFFIX}")
 
     def fault(file: Path) -> str | None:
-        if not file.is_file() or (size or _read_receipt(receipt).get("size")) not in (
-            None,
-            file.stat().st_size,
-        ):
+        whole = size or _read_receipt(receipt).get("size")
+        if not file.is_file() or whole not in (None, file.stat().st_size):
             return "size"
         return "checksum" if sha256 and pooch.file_hash(file) != sha256.lower() else None
 
@@ -73,7 +71,10 @@ def download(
 
 
 def _attempt(url: str, partial: Path, receipt: Path, size: int | None) -> bool:
-    """Add to `partial` what one request brings, and say whether that is all. pooch alone cannot resume."""
+    """Add to `partial` what one request brings, and say whether that is all.
+
+    pooch transfers and hashes, but cannot resume. So this asks for the rest, if the file is unchanged.
+    """
     import pooch
     import requests
 
@@ -120,7 +121,7 @@ def _read_receipt(receipt: Path) -> dict[str, Any]:
     try:
         if (stored := json.loads(receipt.read_bytes()))["version"] <= _RECEIPT_VERSION:
             return stored
-    except (FileNotFoundError, ValueError, LookupError, TypeError):
+    except (FileNotFoundError, NotADirectoryError, ValueError, LookupError, TypeError):
         return {}
     raise UserError(f"{receipt} was written by a newer phrase-probe. Upgrade, or use another cache folder")
 
@@ -213,11 +214,9 @@ class Repository:
         if not (path := next(filter(None, (self.file(name, subfolder) for name in names)), None)):
             raise self.lacking(Path(subfolder, names[0]).as_posix())
         with self.loading("weights"):
-            return (
-                load_file(path)
-                if path.suffix == ".safetensors"
-                else torch.load(path, "cpu", weights_only=True)
-            )
+            if path.suffix == ".safetensors":
+                return load_file(path)
+            return torch.load(path, "cpu", weights_only=True)
 
     def read(self, from_pretrained: Callable[..., Any], subfolder: str = "", **options: Any) -> Any:
         """What one of transformers' `from_pretrained` methods gives for these files."""

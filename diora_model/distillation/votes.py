@@ -16,7 +16,7 @@ import torch
 from baselines.encoder import Sentences, Span, Spans
 from diora_model.architecture import Decoding
 from diora_model.decoding import decode, is_punctuation, violations
-from diora_model.layout import cell_spans
+from diora_model.layout import cell_count, cell_spans
 
 Votes = list[np.ndarray]
 
@@ -82,7 +82,7 @@ def elect(sentences: Sentences, votes: Votes) -> list[list[Span]]:
     for length, batch in equal_lengths(sentences):
         table = torch.from_numpy(np.stack([votes[number] for number in batch], -1))
         splits = [table.diagonal(level + 1).T.expand(level, -1, -1) for level in range(1, length)]
-        unused = torch.zeros(length * (length + 1) // 2, len(batch))
+        unused = torch.zeros(cell_count(length), len(batch))
         words = [sentences[number] for number in batch]
         found = decode(splits, unused, [length] * len(batch), Decoding("cky", "segments"), words)
         trees.update(zip(batch, found, strict=True))

@@ -109,9 +109,8 @@ class Parser:
         word_vectors: str | None = None,
         punctuation: str | None = None,
     ) -> None:
-        self._names, path = find_names_and_checkpoint(
-            checkpoint if checkpoint or names else DEFAULT_PARSER, names
-        )
+        checkpoint = checkpoint if checkpoint or names else DEFAULT_PARSER
+        self._names, path = find_names_and_checkpoint(checkpoint, names)
         self._punctuation = punctuation
         self._encoder = load_diora(path, self._names.encoder, runtime, elmo=elmo, word_vectors=word_vectors)
 
@@ -130,7 +129,7 @@ def load_diora(checkpoint: Path, kind: str, runtime: Runtime, **word_sources: An
 
 
 def find_names_and_checkpoint(checkpoint: str | Path | None, names: Path | None) -> tuple[ClusterNames, Path]:
-    """The first names and checkpoint file that belong together, among those given or else knfound."""
+    """The first names and checkpoint file that belong together, among those given or else known."""
     if checkpoint and not (file := checkpoint_file(checkpoint)).is_file():
         read_checkpoint(file)  # Raises the error that says why.
     for found in map(ClusterNames.read, [names.expanduser()] if names else NAMES_OF.values()):

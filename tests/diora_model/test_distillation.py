@@ -8,6 +8,7 @@ import pytest
 import torch
 from transformers import AutoModel, AutoTokenizer
 
+from baselines.errors import UserError
 from baselines.runtime.settings import Runtime
 from baselines.transformer.backbone import WordAttention
 from baselines.transformer.hub import Pretrained
@@ -232,3 +233,10 @@ def test_the_best_pair_goes_on_while_dev_f1_rises(peak, last, tmp_path, monkeypa
         assert asked == [("1", steps) for steps in range(5000, last + 1, 1000) for _ in range(2)]
         assert f"from step {peak}" in capsys.readouterr().out
         monkeypatch.setattr(train_diora, "cluster_f1", lambda pair: pytest.fail("scored again"))
+
+
+def test_a_grammar_refuses_a_text_that_is_too_short_without_its_marks(glove):
+    sentences = [["the", "cat", "."]]
+    guide = votes.of_trees(sentences, left_branching(sentences))
+    with pytest.raises(UserError, match="3 words"):
+        GrammarTeacher(sentences, guide, load_word_vectors(glove, Runtime()), 8, seed=0)

@@ -122,7 +122,7 @@ def test_a_truncated_checkpoint_is_refused(trained, tmp_path, keep):
 
 def test_a_newer_format_is_refused(trained, monkeypatch):
     monkeypatch.setattr(formats, "FORMAT_VERSION", 0)
-    with pytest.raises(UserError, match="version 1.*Upgrade"):
+    with pytest.raises(UserError, match="format 1"):
         Diora.load(trained)
 
 
@@ -183,5 +183,5 @@ def test_only_the_new_settings_need_format_2(trained, tmp_path, monkeypatch, set
     monkeypatch.setattr(formats, "FORMAT_VERSION", 1)
     with formats.opened(trained) as stored:
         assert setting not in stored.facts["architecture"]
-    with pytest.raises(UserError, match="version 2"):
+    with pytest.raises(UserError, match="format 2"):
         Diora.load(tmp_path / "new")

@@ -47,7 +47,7 @@ def test_a_folder_of_the_release_resumes_on_the_text_as_it_was_read_then(command
     shutil.copytree(RELEASE / "run", tmp_path, dirs_exist_ok=True)
     for steps in (4, 6):
         status, _, err = command("train", *FLAGS, "--recipe", "paper", "--steps", steps, "--out", tmp_path)
-        assert status == 0 and f"resuming after step {steps - 2}" in err
+        assert status == 0 and f"step {steps - 2}: " not in err and f"step {steps}: " in err
     found, expected = map(read_checkpoint, (tmp_path / "best.safetensors", RELEASE / "step-6.safetensors"))
     torch.testing.assert_close(found.model.state_dict(), expected.model.state_dict(), atol=1e-4, rtol=1e-4)
 
@@ -63,9 +63,10 @@ def test_a_folder_of_the_release_knows_its_text_by_name(command, tmp_path):
 def test_the_paper_recipe_reads_the_train_files_with_their_repeats(command, tmp_path):
     rows = map(json.loads, (RELEASE / "nli" / "snli_1.0_train.jsonl").read_text().splitlines())
     expected = 2 * sum(row["gold_label"] != "-" for row in rows)
-    err = command("train", *FLAGS, "--recipe", "paper", "--steps", 1, "--out", tmp_path / "a")[2]
-    assert f"training on {expected} sentences" in err
-    assert "training on 7 sentences" in command("train", *FLAGS, "--steps", 1, "--out", tmp_path / "b")[2]
+    for recipe, sentences in ("paper", expected), ("fast", 7):
+        command("train", *FLAGS, "--recipe", recipe, "--steps", 1, "--out", tmp_path / recipe)
+        facts = read_checkpoint(tmp_path / recipe / "best.safetensors").training
+        assert int(facts["trained_on"].split()[0]) == sentences
 
 
 @pytest.mark.heavy

@@ -112,6 +112,7 @@ def test_a_model_that_diverges_does_not_end_the_rest(command, tiny_bert, tmp_pat
     assert status == 1 and "not finite" in " ".join(out.split())
     assert set(frame[frame.codes == 0].status) == {"ok"}
     assert frame[frame.codes == 25].f1_mean.isna().all()
+    assert frame[frame.codes == 25].status.str.contains("step 1").all()
 
 
 @pytest.mark.parametrize(

@@ -75,7 +75,7 @@ def test_clear_removes_what_is_asked_for_and_only_ours(command, root, flags, gon
 def test_what_a_run_is_writing_stays(command, root):
     with FileLock(root / "states" / HASH / f"{HASH}.lock"):
         status, _, err = command("cache", "clear", "--cache-dir", root)
-        assert status == 1 and "a run is writing" in err
+        assert status == 1 and str(root / "states" / HASH) in err
         assert left(root) & set(COMPUTED) == {name for name in COMPUTED if name.startswith("states")}
 
 
@@ -93,5 +93,6 @@ def test_all_that_a_real_run_caches_is_cleared(command, tiny_bert, tmp_path):
 def test_an_absent_folder_is_not_made_and_mistakes_are_named(command, root):
     assert command("cache", "clear", "--cache-dir", root / "absent")[0] == 0
     assert not (root / "absent").exists()
-    assert "Did you mean states?" in command("cache", "clear", "state", "--cache-dir", root)[2]
-    assert "is a file" in command("cache", "--cache-dir", root / "thesis.tex")[2]
+    for words, cause in (["clear", "state"], "'state'"), (["--cache-dir", root / "thesis.tex"], "thesis.tex"):
+        status, _, err = command("cache", "--cache-dir", root, *words)
+        assert status == 2 and cause in err

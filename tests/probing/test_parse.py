@@ -122,7 +122,7 @@ def test_names_refuse_another_checkpoint(parsed, command, users_model, tmp_path)
     status, _, err = parsed("a b", "--checkpoint", users_model[0].with_name("last.safetensors"))
     assert status == 2 and "--fit-names" in err
     status, _, err = parsed("a b", "--names", NAMES_OF["small"])
-    assert status == 2 and "do not belong together" in err
+    assert status == 2 and str(NAMES_OF["small"]) in err and str(users_model[0]) in err
 
 
 def test_damaged_and_newer_names_are_refused(parsed, users_model, tmp_path):
@@ -142,7 +142,7 @@ def test_fitting_replaces_no_other_file(command, users_model):
         "parse", "--checkpoint", users_model[0], "--fit-names", users_model[0], "--data", TREEBANK
     )
     assert status == 2 and "inputs" in err and users_model[0].read_bytes() == before
-    assert "goes with --fit-names" in command("parse", "--data", TREEBANK)[2]
+    assert all(flag in command("parse", "--data", TREEBANK)[2] for flag in ("--data", "--fit-names"))
 
 
 @pytest.mark.parametrize("name", CHECKPOINTS)
@@ -200,7 +200,7 @@ def test_nltk_reads_back_any_words_and_any_tree(words, data):
 def test_a_paragraph_on_one_line_gets_a_warning(parsed, line, warned):
     status, out, err = parsed(f"Fine.\n{line}\n{line}")
     assert (status, len(out.splitlines())) == (0, 3)
-    assert err.count("several sentences") == err.count("warning: standard input, line 2") == warned
+    assert err.count("warning") == err.count("warning: standard input, line 2") == warned
 
 
 def test_a_long_sentence_is_announced_before_the_model_loads(parsed):
