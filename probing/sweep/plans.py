@@ -21,7 +21,7 @@ from probing.methods.table import METHODS, TREES
 from probing.records.schema import BOUNDS, Record, Row
 from probing.records.store import corpus_location, with_free_name
 from probing.report import check_folder
-from probing.statistics.selection import FamilyKey, best_of_families, family, grouped, principals
+from probing.statistics.selection import best_of_families, family, grouped, principals
 from probing.sweep.config import RunConfig, method_of, sampled, variant_of
 from probing.sweep.schedule import Sweep
 from probing.tasks import OWN_DATA, SUITE, task_named
@@ -204,19 +204,15 @@ def _comparison(sweep: Sweep, variants: Sequence[Variant]) -> Plan:
 
 
 def _leading(sweep: Sweep, variants: Sequence[Variant]) -> list[Variant]:
-    """The variants of the families that the answer will compare, and of those that it will call not run.
-
-    A family that shares vectors with those goes with them, as ELMo_CI does with ELMo.
-    """
+    """The variants of the families that the answer will compare, and of those that it will call not run."""
     rows = sweep.config.probe_rows(sweep.dataset.name, variants)[: len(variants)]
-    blocks: dict[FamilyKey, set[str]] = {family(row): set() for row in rows}
+    can_run = dict.fromkeys(map(family, rows), False)
     for row in rows:
         with suppress(Unavailable, EncoderError):
-            blocks[family(row)].update(block.fingerprint for block in sweep.encoder(row).blocks())
-    encoders = [key for key in blocks if not is_control(key[0])] or list(blocks)
-    compared = principals({key: bool(blocks[key]) for key in encoders})
-    pooled = {block for key in compared for block in blocks[key]}
-    return [variant_of(row) for row in rows if blocks[family(row)] & pooled or not blocks[family(row)]]
+            sweep.encoder(row)
+            can_run[family(row)] = True
+    compared = principals({key: runs for key, runs in can_run.items() if not is_control(key[0])} or can_run)
+    return [variant_of(row) for row in rows if family(row) in compared or not can_run[family(row)]]
 
 
 def _probe(sweep: Sweep, variants: Sequence[Variant], fill: Fill, stage: str) -> list[Variant]:
