@@ -17,7 +17,7 @@ from torch.nn import functional
 
 from baselines.encoder import PhraseEncoder
 from baselines.errors import Inapplicable, UserError
-from baselines.runtime.devices import linear
+from baselines.runtime.devices import gradient_dtype, linear
 from baselines.runtime.progress import progress
 from probing.corpora.types import SPLITS
 from probing.methods import Experiment, Outcome
@@ -198,7 +198,7 @@ def classification_outcome(
 def fit_mlp(train: Labelled, classes: int, seed: int) -> Probe:
     """A probe with one hidden layer and fixed settings, from one variant's shuffled training vectors."""
     device, generator = train.labels.device, torch.Generator().manual_seed(seed)
-    width, dims = train.width, [block.dim for block in train.blocks]
+    width, dims, dtype = train.width, [block.dim for block in train.blocks], gradient_dtype(device)
     whole = torch.randn(HIDDEN, sum(dims), generator=generator) / width**0.5
     first = [part.contiguous().to(device) for part in whole.split(dims, 1)]
     second = (torch.randn(classes, HIDDEN, generator=generator) / HIDDEN**0.5).to(device)
@@ -211,16 +211,16 @@ def fit_mlp(train: Labelled, classes: int, seed: int) -> Probe:
     optimiser = torch.optim.AdamW(groups, weight_decay=_WEIGHT_DECAY, fused=device.type != "meta")
     rates = [_RATE * min(1, (HIDDEN / width) ** 0.75), _RATE]
     for start, stop, share in progress(schedule(len(train.labels), EPOCHS, FEWEST_STEPS, seed), label="MLP"):
-        blocks = [block.read(start, stop) for block in train.blocks]
+        blocks = [block.read(start, stop).to(dtype) for block in train.blocks]
         # The wide first layer stays outside autograd, where the faster product applies.
-        summed = summed_products(blocks, first).requires_grad_()
+        summed = summed_products(blocks, [part.to(dtype) for part in first]).float().requires_grad_()
         kept = (torch.rand(summed.shape, generator=generator) >= DROPOUT).to(device) / (1 - DROPOUT)
         with torch.enable_grad():
             functional.cross_entropy(head(summed, kept), train.labels[start:stop]).backward()
         assert summed.grad is not None
-        error = summed.grad.T.contiguous()
+        error = summed.grad.T.contiguous().to(dtype)
         for vectors, weights in zip(blocks, first, strict=True):
-            weights.grad = linear(error, vectors.T)
+            weights.grad = linear(error, vectors.T).float()
         for group, rate in zip(optimiser.param_groups, rates, strict=True):
             group["lr"] = rate * share
         optimiser.step()
