@@ -50,14 +50,14 @@ class ClusterExperiment(Experiment):
     def block_bytes(self, block: PhraseEncoder) -> int:
         if self._uses_grams(self.context.memory):
             return 4 * len(self._gold_spans[0]) ** 2
-        return 4 * block.dim * max(map(len, self._gold_spans))
+        return 5 * block.dim * max(map(len, self._gold_spans))  # in float32 and in int8
 
     def operations(self, group: Group) -> float:
         points, pooled = sum(map(len, self._gold_spans)), sum(block.dim for block in group.blocks)
         steps = 5e9 + 9e6 * points  # for each variant, whatever its width
         if self._uses_grams(self.context.memory):
             return (1.25 * points + 1000) * points * pooled + steps * len(group.members)
-        return 1.6e4 * points * sum(group.dims) + steps * len(group.members)
+        return 1e4 * points * sum(group.dims) + steps * len(group.members)
 
     def bound(self, name: str) -> Outcome:
         brackets = self._brackets

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import combinations_with_replacement
 from typing import NamedTuple, Protocol
 
@@ -18,13 +18,17 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
-from baselines.runtime.devices import linear
-from probing.vectors.matrix import Matrix
+from baselines.runtime.devices import has_bfloat16, linear
+from probing.vectors.matrix import DiskMatrix, Matrix
 
 _TILE_ROWS = 512
 MAX_STEPS = 300
 # A seed has converged when no more than this share of the points moves in a step.
 SETTLED = 0.0005
+# A step in which no more than this share of the points moves may have its products rounded coarsely.
+# With a share of 0.1, the scores move twice as far.
+SMALL_STEP = 0.03
+_NARROWEST_ROUGH = 256
 # All variants of a sweep draw the same random numbers, which are kept up to this many points times clusters.
 _MOST_DRAWS_KEPT = 300_000
 
@@ -53,8 +57,8 @@ class Kernel(Protocol):
 
     norms: Tensor  # (n,), squared
 
-    def products(self, sums: Sums) -> Tensor:
-        """(sums.size, n): each sum's inner product with each point."""
+    def products(self, sums: Sums, rough: bool = False) -> Tensor:
+        """(sums.size, n): each sum's inner product with each point; if `rough`, perhaps to two digits."""
 
 
 class GramKernel:
@@ -64,7 +68,7 @@ class GramKernel:
         self._gram = gram
         self.norms = gram.diagonal().clone()
 
-    def products(self, sums: Sums) -> Tensor:
+    def products(self, sums: Sums, rough: bool = False) -> Tensor:
         return sums.of(self._gram)
 
 
@@ -84,12 +88,38 @@ class VectorKernel:
                 total += sums.of(page, None if len(page) == matrix.rows else start)
         return totals
 
-    def products(self, sums: Sums) -> Tensor:
+    def products(self, sums: Sums, rough: bool = False) -> Tensor:
         products = self.norms.new_zeros(sums.size, len(self.norms))
-        for matrix, vectors in zip(self._matrices, self.vectors(sums), strict=True):
+        for matrix, vectors, rounded in zip(self._matrices, self.vectors(sums), self._rounded, strict=True):
+            if rough and rounded:
+                digits, scale = _int8(vectors)
+                for start, page, page_scale in rounded:
+                    whole = torch._int_mm(digits, page.T).float().mul_(scale)
+                    products[:, start : start + len(page)].addcmul_(whole, page_scale.T)
+                continue
             for start, page in matrix.pages():
                 products[:, start : start + len(page)].add_(linear(vectors, page))
         return products
+
+    @cached_property
+    def _rounded(self) -> list[list[tuple[int, Tensor, Tensor]]]:
+        """Each block's pages as `_int8`, where those multiply faster."""
+        return [
+            [(start, *_int8(page)) for start, page in matrix.pages()] if _gains_from_int8(matrix) else []
+            for matrix in self._matrices
+        ]
+
+
+def _gains_from_int8(matrix: Matrix) -> bool:
+    return (
+        has_bfloat16(matrix.device) and matrix.dim >= _NARROWEST_ROUGH and not isinstance(matrix, DiskMatrix)
+    )
+
+
+def _int8(rows: Tensor) -> tuple[Tensor, Tensor]:
+    """Whole numbers from -127 to 127, and the factor (rows, 1) that gives back about `rows`."""
+    scale = torch.maximum(rows.amax(1, keepdim=True), -rows.amin(1, keepdim=True)).clamp_(min=1e-30) / 127
+    return (rows / scale).round_().to(torch.int8), scale
 
 
 def gram_matrix(vectors: Tensor) -> Tensor:
@@ -140,7 +170,8 @@ def kmeans(kernel: Kernel, k: int, seeds: Sequence[int]) -> Clustering:
         left_and_joined = torch.cat([step[seed, point] + seed * k for step in (cluster, nearest)])
         changed, target = left_and_joined.unique(return_inverse=True)
         sums = Sums(point.repeat(2), signs.repeat_interleave(len(point)), target, len(changed))
-        products.view(-1, n).index_add_(0, changed, kernel.products(sums))
+        is_small = len(point) <= SMALL_STEP * n * len(active)
+        products.view(-1, n).index_add_(0, changed, kernel.products(sums, rough=is_small))
         cluster = nearest
     return Clustering(cluster, distance)
 

@@ -3,7 +3,7 @@ import pytest
 import torch
 from sklearn.cluster import KMeans
 
-from probing.methods.solvers.kmeans import GramKernel, VectorKernel, gram_matrix, kmeans
+from probing.methods.solvers.kmeans import GramKernel, VectorKernel, gram_matrix, kmeans, memberships
 from probing.vectors import matrix
 
 
@@ -40,6 +40,16 @@ def test_a_seed_gives_its_clusters_whatever_ran_before_or_beside_it(points, k, b
     assert (
         torch.equal(first, again) and torch.equal(first[1], other[1]) and not torch.equal(first[0], other[0])
     )
+
+
+def test_rough_products_of_wide_vectors_leave_the_clustering_as_good(blobs, as_matrix):
+    x = torch.tensor(blobs[0][:1500]) @ torch.randn(60, 300, generator=torch.Generator().manual_seed(0))
+    kernels = VectorKernel([as_matrix(x)]), GramKernel(x @ x.T)
+    sums = memberships(torch.arange(1500)[None] % 7, 7)
+    rough, exact = (kernel.products(sums, rough=True) for kernel in kernels)
+    assert (rough - exact).norm() < 0.01 * exact.norm()
+    rough, exact = (kmeans(kernel, 8, range(3)).distance.sum() for kernel in kernels)
+    torch.testing.assert_close(rough, exact, rtol=0.005, atol=0)
 
 
 def test_inertia_matches_scikit_learn(blobs):
