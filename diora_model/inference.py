@@ -28,6 +28,7 @@ Result = TypeVar("Result")
 # Fewer batches mean fewer small steps, but more padding. A processor also gains from a chart near its cache.
 _CPU_TABLE_BYTES, _GPU_TABLE_BYTES = 1 << 24, 1 << 30
 CPU_SHORTEST_SHARE, GPU_SHORTEST_SHARE = 0.85, 0.75
+_SMALLEST_ROUGH = 256  # Smaller cells gain little from `rough` charts.
 _TABLES_PER_CHART = 16  # with room for temporaries
 
 
@@ -62,6 +63,7 @@ class EmbeddedText:
         self, model: Diora, read: Callable[[Chart, Sequence[int]], Sequence[Result]], outside: bool
     ) -> list[Result]:
         """Fill the charts in batches, and return `read(chart, sentence numbers)` for each sentence."""
+        rough = model.architecture.size >= _SMALLEST_ROUGH
 
         def work(batch: Sequence[int]) -> Sequence[Result]:
             lengths = [len(self.rows[number]) for number in batch]
@@ -70,7 +72,8 @@ class EmbeddedText:
             with torch.no_grad():
                 vectors = self.table[torch.tensor(padded, device=self.table.device)]
                 return read(
-                    model(vectors, lengths, outside, None, lambda share: bar.update(share * cost)), batch
+                    model(vectors, lengths, outside, None, lambda share: bar.update(share * cost), rough),
+                    batch,
                 )
 
         results: dict[int, Result] = {}

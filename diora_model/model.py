@@ -16,6 +16,9 @@ from diora_model.chart.passes import Chart, fill_chart
 from diora_model.chart.stages import ACTIVATIONS, SHORTEST_NORM, Codes, Dense, Stage, Unit, dot
 from diora_model.formats import STATE_PREFIX, ModelFile, opened
 
+# This moves cells by about 1e-4. At 1e-3, as with bfloat16, cluster F1 moves by up to half a point.
+_NEGLIGIBLE_SHARE = 1e-4
+
 
 def _unit(x: Tensor) -> Tensor:
     return functional.normalize(x, dim=-1, eps=SHORTEST_NORM)
@@ -123,6 +126,7 @@ class Diora(nn.Module):
         outside: bool = True,
         prior: Tensor | None = None,
         advance: Callable[[float], object] | None = None,
+        rough: bool = False,
     ) -> Chart:
         """Fill the chart.
 
@@ -132,6 +136,7 @@ class Diora(nn.Module):
             outside: False leaves out the outside pass. Parsing needs none, and it is two thirds of the work.
             prior: (cells, batch), in the order of `layout.cell_spans`: what each span adds to a tree.
             advance: called after each level of the chart, with that level's share of the work.
+            rough: at inference on a processor, leave out the pairs that have a negligible share.
         """
         if word_vectors.ndim != 3 or word_vectors.shape[2] != self.embedding_size or not word_vectors.numel():
             raise UserError(
@@ -146,8 +151,8 @@ class Diora(nn.Module):
         dtype = word_vectors.dtype
         embedded = self._normalise(word_vectors.transpose(0, 1).contiguous()) @ self.embed.to(dtype).T
         leaves = _unit(torch.tanh(embedded @ self.leaf.to(dtype) + self.inside.biases[0].to(dtype)))
-        up = self._composer(self.inside, dtype)
-        down = up if self.outside is None else self._composer(self.outside, dtype)
+        up = self._composer(self.inside, dtype, rough)
+        down = up if self.outside is None else self._composer(self.outside, dtype, rough)
         return fill_chart(
             leaves, _unit(self.root).to(dtype), up, down if outside else None, lengths, prior, advance
         )
@@ -176,7 +181,7 @@ class Diora(nn.Module):
             return vectors
         return _unit(vectors - self.centre.to(vectors.dtype)) * self.architecture.word_norm
 
-    def _composer(self, composition: Composition, dtype: torch.dtype) -> Composer:
+    def _composer(self, composition: Composition, dtype: torch.dtype, rough: bool) -> Composer:
         (joint, bias), *later = [
             (weight.to(dtype), bias.to(dtype))
             for weight, bias in zip(composition.weights, composition.biases, strict=True)
@@ -188,4 +193,12 @@ class Diora(nn.Module):
             stages = per_cell if book.activation == "identity" else per_pair
             stages.append(Codes(book.keys().to(dtype), book.codes.to(dtype), book.activation))
         bilinear = (composition.bilinear * self.architecture.sharpness).to(dtype)
-        return Composer(joint, bias, bilinear, per_pair, [*per_cell, Unit()], self.architecture.hard_chart)
+        return Composer(
+            joint,
+            bias,
+            bilinear,
+            per_pair,
+            [*per_cell, Unit()],
+            self.architecture.hard_chart,
+            _NEGLIGIBLE_SHARE * rough,
+        )

@@ -48,6 +48,7 @@ class Composer:
         per_pair: what follows the first layer.
         per_cell: what follows the weighted sum over a cell's pairs.
         hard: in the inside pass, a cell's best pair takes all the weight.
+        negligible: at inference on a processor, pairs with a smaller share are left out.
     """
 
     joint: Tensor
@@ -56,6 +57,7 @@ class Composer:
     per_pair: Sequence[Stage]
     per_cell: Sequence[Stage]
     hard: bool = False
+    negligible: float = 0.0
 
     @property
     def codes_pairs(self) -> bool:
@@ -228,7 +230,7 @@ class Pass:
         `embedding_bag` adds rows as it gathers them: first the halves of each pair, then a cell's pairs.
         """
         _, width, batch = shares.shape
-        target, pair = shares.flatten(1).T.nonzero().T.contiguous()
+        target, pair = (shares > self.composer.negligible).flatten(1).T.nonzero().T.contiguous()
         needed = pair * (width * batch) + target
         halves = torch.stack([self._rows(first), self._rows(second + len(self.cells))], 1)
         halves, weights = halves.index_select(0, needed), shares.take(needed).to(self.cells.dtype)

@@ -108,6 +108,19 @@ def test_float32_inference_follows_float64_at_a_size_that_takes_the_fast_product
     torch.testing.assert_close(found, exact.float())
 
 
+@pytest.mark.parametrize(
+    "changes", [{}, {"shared": False, "codes": 4}, {"codes": 4, "code_activation": "tanh"}], ids=str
+)
+def test_a_rough_chart_is_within_two_thousandths(changes):
+    model = Diora(7, replace(BASE, size=64, sharpness=8.0, **changes))
+    vectors, lengths = torch.randn(3, 9, 7, generator=torch.Generator().manual_seed(0)), [9, 8, 4]
+    spans = list(map(all_spans, lengths))
+    with torch.no_grad():
+        rough = model(vectors, lengths, rough=True).vectors(spans)
+    assert rough.dtype == torch.float32
+    assert (rough - model(vectors, lengths).vectors(spans)).norm(dim=2).max() < 0.002
+
+
 def test_gradients_without_the_outside_pass():
     model, vectors = build(shared=False), torch.randn(1, 4, 7, dtype=torch.float64)
     outputs = model(vectors, outside=False).inside(0, 4), NaiveChart(model, vectors[0]).inside(0, 4)[0]
