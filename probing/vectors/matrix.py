@@ -93,7 +93,10 @@ class Matrix:
         self._values = torch.empty(self.rows, self.dim, device=self._home)
 
     def _scatter(self, rows: np.ndarray, vectors: Tensor) -> None:
-        self._values.index_copy_(0, torch.from_numpy(rows).to(self._home), vectors.to(self._home))
+        if self._values.is_cpu:  # NumPy copies whole rows, in less than half of torch's time.
+            self._values.numpy()[rows] = vectors.cpu().numpy()
+        else:
+            self._values.index_copy_(0, torch.from_numpy(rows).to(self._home), vectors.to(self._home))
 
 
 class DiskMatrix(Matrix):
