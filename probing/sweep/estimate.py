@@ -142,7 +142,8 @@ def _add_plan(total: Estimate, plan: Plan, disk_before: int) -> None:
         records.update({job.row: sweep.not_run(job, cause) for job, cause in schedule.blocked})
         widths = [encoder.dim for batch in schedule.batches for encoder in batch.encoders]
         fairly_wide = float(np.percentile(widths or [0], 75))
-        total.steps[sweep.transient, label] = step = defaultdict(float)
+        step: dict[str, float] = defaultdict(float)
+        total.steps[sweep.transient, label] = step
         for batch in schedule.batches:
             for kind, operations in (part for cost in needs.add(batch).values() for part in cost.items()):
                 step[kind] += operations
