@@ -21,7 +21,7 @@ SECONDS_BETWEEN_REDRAWS = 1
 # work counts as much as the prediction.
 _MEASURED_SHARE, _PRIOR_SHARE = 0.1, 0.01
 # The bar falls back only where it would otherwise lead the share of the time that has passed by more.
-_MOST_LEAD = 0.1
+_MOST_LEAD = 0.2
 
 # Operations, by the kind of work.
 Cost = Mapping[str, float]
