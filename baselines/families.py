@@ -12,7 +12,7 @@ from itertools import pairwise, product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from baselines.elmo.shipped import MINI
+from baselines.elmo import MINI
 from baselines.encoder import AXES, MIX, PhraseEncoder, Variant
 from baselines.errors import Inapplicable, Unavailable, UserError, unknown_name
 from baselines.pooling import ATTENTION, EXTRA_POOLS, PHRASE, POOLS, SENTENCE, SENTENCE_POOLS

@@ -19,9 +19,9 @@ import torch
 from torch import Tensor
 
 from baselines.backbone import Backbone, States
+from baselines.elmo import is_mini
 from baselines.elmo.files import find_elmo
 from baselines.elmo.model import Elmo
-from baselines.elmo.shipped import is_mini
 from baselines.encoder import Sentences
 from baselines.errors import UserError
 from baselines.runtime.devices import resolve_device

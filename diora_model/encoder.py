@@ -9,7 +9,7 @@ from dataclasses import asdict
 import torch
 from torch import Tensor
 
-from baselines.elmo.shipped import MINI
+from baselines.elmo import MINI
 from baselines.encoder import PhraseEncoder, Sentences, Span, Spans, check_spans
 from baselines.errors import Unavailable, UserError
 from baselines.runtime.devices import arithmetic, resolve_device

@@ -21,9 +21,9 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
+from baselines.elmo import MINI_FOLDER
 from baselines.elmo.files import options_json
 from baselines.elmo.recipe import ElmoRecipe
-from baselines.elmo.shipped import MINI_FOLDER
 from baselines.elmo.training import ElmoFolder, ElmoNetwork, LanguageModel, LanguageModelText, options_of
 from baselines.runtime.settings import Runtime
 from baselines.training import Learner, LogRow, Processes

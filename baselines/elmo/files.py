@@ -22,7 +22,7 @@ from urllib.parse import urlsplit
 import h5py
 from msgspec import Meta, ValidationError, convert
 
-from baselines.elmo.shipped import MINI, MINI_FOLDER, is_mini
+from baselines.elmo import MINI, MINI_FOLDER, is_mini
 from baselines.errors import Unavailable, UserError, unknown_name
 from baselines.runtime.downloads import download
 from baselines.runtime.files import cache_root, digest, file_digest, write_atomically

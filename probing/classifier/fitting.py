@@ -15,7 +15,7 @@ import msgspec
 import numpy as np
 import torch
 
-from baselines.elmo.shipped import is_mini
+from baselines.elmo import is_mini
 from baselines.encoder import MIX, PhraseEncoder, Variant
 from baselines.errors import Inapplicable, Unavailable, UserError
 from baselines.pooling import ATTENTION

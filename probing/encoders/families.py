@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 
-from baselines.elmo.shipped import MINI, MINI_FOLDER, is_mini
+from baselines.elmo import MINI, MINI_FOLDER, is_mini
 from baselines.encoder import PhraseEncoder, Variant
 from baselines.families import ELMOS, FAMILIES, GENERAL_CONTROLS, TRANSFORMERS, Family, Grid, Loader, Weights
 from baselines.runtime.files import cache_root

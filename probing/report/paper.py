@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import product
 
-from baselines.elmo.shipped import MINI
+from baselines.elmo import MINI
 from diora_model.shipped import TRAINED_KINDS
 from probing.encoders.families import CODE_SCORES, in_paper_grid
 from probing.methods.table import TREES

@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from baselines.elmo.shipped import MINI
+from baselines.elmo import MINI
 from baselines.pooling import ALL_POOLS, POOLS
 from baselines.runtime.settings import PAPER_ELMO
 from diora_model.shipped import CHECKPOINTS, DEFAULT, TRAINED_KINDS

@@ -10,7 +10,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from baselines.elmo.shipped import MINI
+from baselines.elmo import MINI
 from baselines.encoder import Variant
 from baselines.errors import Unavailable, UserError
 from baselines.runtime.settings import Runtime

@@ -4,8 +4,7 @@ import pytest
 import torch
 
 from baselines import load
-from baselines.elmo import find_elmo
-from baselines.elmo.shipped import MINI_FOLDER
+from baselines.elmo import MINI_FOLDER, find_elmo
 from baselines.errors import Unavailable
 from baselines.runtime.settings import PAPER_ELMO, Runtime
 from baselines.word_vectors import load_word_vectors

@@ -14,9 +14,9 @@ from hypothesis import strategies as st
 
 from baselines.errors import Unavailable, UserError
 from baselines.runtime.settings import Runtime
+from probing.cache import files_of
 from probing.corpora import load_dataset, suite
 from probing.corpora.loading import load_corpus, read_sentences
-from probing.vectors.inventory import files_of
 
 
 def conllu(*rows):
