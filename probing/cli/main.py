@@ -100,7 +100,9 @@ def launch(
         prog, description=description, formatter_class=layout, allow_abbrev=False
     )
     add_arguments(parser)
-    parser.add_argument("--debug", action="store_true", help="show the traceback of every error")
+    parser.add_argument(
+        "--debug", action="store_true", help="show the traceback of every error, and the time of each batch"
+    )
     args = parse_flags(parser, argv)
     args.is_program = is_program or argv is None
     _set_up_output(args.debug)
