@@ -41,9 +41,11 @@ class Outcome:
     """The parts of a record that a method supplies.
 
     Attributes:
+        scores: every measure by its name, such as `dev_accuracy` and `test_accuracy`.
         main: the name in `scores` of the task's metric on the reported split.
         dev: its name on dev, if that was scored.
-        counts: (units, k), the metric's counts on the reported split.
+        counts: (units, k), the metric's counts on the reported split, from `Examples.per_unit`.
+        predictions: named arrays to store under `predictions/`. There may be none.
         dev_logits: a probe's, (dev examples, classes). They are not stored.
         tiebreak: ranks variants with equal dev scores, the highest first. It is not stored.
     """
@@ -79,7 +81,7 @@ class Experiment(ABC):
 
     @abstractmethod
     def block_bytes(self, block: PhraseEncoder) -> int:
-        """The memory that it holds for a block while it evaluates a group."""
+        """The bytes that it holds for one block (one pooling of one layer) while it evaluates a group."""
 
     @abstractmethod
     def operations(self, group: Group) -> float:
@@ -87,7 +89,11 @@ class Experiment(ABC):
 
     @abstractmethod
     def evaluate(self, group: Group, cache: VectorCache) -> Iterator[Outcome]:
-        """An outcome for each member of the group."""
+        """An outcome for each encoder, in the order of `group.members`.
+
+        An encoder's vector is its blocks' vectors side by side. `cache` has them standardised on the training
+        set; `context.source.encode(block, chunk)` gives them raw, for a chunk of a `SpanSet`.
+        """
 
     def bound(self, name: str) -> Outcome:
         """The outcome of a row without an encoder: `majority` or `upper-bound`."""

@@ -25,17 +25,21 @@ FEWEST_FOLDS, MOST_FOLDS, MOST_FOLDED = 3, 10, 20_000
 
 @dataclass(frozen=True)
 class Method:
-    """One way to get predictions from vectors. A *setup* is a `Row.setup`.
+    """One way to get predictions from vectors. It evaluates the tasks whose `Task.method` names it.
+
+    A *setup* is a `Row` without its variant and replicate: see `Row.setup`.
 
     Attributes:
-        implementation: the `Experiment` class, which takes a context, a setup and a parser.
+        implementation: the `Experiment` class as `module:Class`, which is imported on first use.
         version: raised with any change that moves its results. Stored ones are then computed again.
-        sweep: the fields of the setup in which all variants are tried on dev.
-        task: what its rows evaluate if they name no task.
+        sweep: default values of `Row` fields. They make the setup in which all variants are tried on dev.
+        task: its default task, for `--method` without `--task`. That task's `Task.method` decides which
+            method runs, so it must name this one. (`cv` is the exception: `--folds` selects it.)
         axes, scores: the columns of its CSV file that come from the row and from the record's scores.
+            The axes also pick the plan: a probe's if they include `probe`, a clustering's if `split`.
         title: of a setup, without its dataset or projection.
         column: the name in `Record.scores` of what a setup's rows are compared by, given their metric's name.
-        bounds: the rows without an encoder that go with a setup.
+        bounds: a setup's reference rows, such as `majority`. They have no encoder: see `Experiment.bound`.
         chosen_on: the setups whose dev scores choose the variant for a setup, in order of preference.
     """
 

@@ -30,6 +30,8 @@ from probing.statistics.comparisons import Results, Shown
 MANIFEST, HISTORY, BACKUP = "outputs.json", ".outputs-history", ".outputs-0.1.zip"
 FORMAT_VERSION = 1
 _DRAWING_CODE = Path(__file__).with_name("figures.py")
+# Every file that the report writes must match. One that does not is still written, but over a user's edits,
+# and is never removed. The groups `table` and `figure` are the dataset's part of the name.
 OUR_NAMES = re.compile(
     rf"({'|'.join(METHODS)}|headline|summary|pairs|per_label|by_length|scores)\.csv|summary\.md|report\.html"
     r"|leaderboard\.csv|tables/(leaderboard(_advice|_variants)?|methods)\.(md|tex)"

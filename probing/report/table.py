@@ -123,6 +123,8 @@ def table(
     """A table of the columns that are not empty, if there are at least `fewest`.
 
     Args:
+        name: the stem of its files in `tables/`, from `DatasetView.stem`; "" for a table without files.
+        rows: for each row, its cells as text by their heading.
         parts: a key for each row. Rows with the same key stand together, between rules.
         text: the headings of the columns, besides the first, that hold words.
         quoted: the headings of the columns that are not our own figures.

@@ -1,6 +1,6 @@
 """The one table of formats, by which every command tells what a file is and reads it.
 
-To add a format, write its test and its reader in the file of its family, and enter them in `FORMATS`.
+To add a format, write its test and its reader beside those of related formats, and enter them in `FORMATS`.
 """
 
 from __future__ import annotations
@@ -51,7 +51,7 @@ class Format(NamedTuple):
         test: from a file to what its reader needs, such as its columns; or to something false if it differs.
         read: from the file and that finding to documents, texts with spans of characters, or lists of words.
         options: those of `FORMAT_OPTIONS` that its reader heeds.
-        preferred: whether other formats beside it in a folder are left out.
+        preferred: whether, in a folder that has this format, files of formats not preferred are left out.
     """
 
     title: str
