@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from pkgutil import resolve_name
 
 from baselines.encoder import PhraseEncoder
+from baselines.errors import UserError
 from probing.encoders.families import FAMILIES, PARSER
 from probing.methods import Context, Experiment
 from probing.records.schema import BOUNDS, PAPER_CLUSTERS, Record, Row
@@ -177,6 +178,10 @@ def metric_of(record: Record) -> Metric | None:
 
 def current_versions(row: Row) -> dict[str, int]:
     """The `Record.versions` that computing `row` now would give."""
+    if row.method not in METHODS:
+        raise UserError(
+            f"a stored row has the method {row.method!r}, which this version of phrase-probe lacks"
+        )
     family = FAMILIES.get(row.encoder)
     versions = {"method": METHODS[row.method].version, "encoder": family.version if family else 1}
     return versions | ({"parser": FAMILIES[PARSER].version} if row.trees == "induced" else {})

@@ -30,8 +30,8 @@ from probing.statistics.comparisons import Results, Shown
 MANIFEST, HISTORY, BACKUP = "outputs.json", ".outputs-history", ".outputs-0.1.zip"
 FORMAT_VERSION = 1
 _DRAWING_CODE = Path(__file__).with_name("figures.py")
-# Every file that the report writes must match. One that does not is still written, but over a user's edits,
-# and is never removed. The groups `table` and `figure` are the dataset's part of the name.
+# Files under these names are checked before a run starts, and removed once the report no longer has them.
+# The groups `table` and `figure` are the dataset's part of the name.
 OUR_NAMES = re.compile(
     rf"({'|'.join(METHODS)}|headline|summary|pairs|per_label|by_length|scores)\.csv|summary\.md|report\.html"
     r"|leaderboard\.csv|tables/(leaderboard(_advice|_variants)?|methods)\.(md|tex)"
@@ -86,7 +86,7 @@ def refresh(store: Store, out: Path | None = None, shown: Shown | None = None) -
         texts["report.html"] = outline.page(report, pictures, paragraph, (out / "suite/records").is_dir())
         files |= {name: text.encode(errors="backslashreplace") for name, text in texts.items()}
         # The folder is looked at again, since drawing takes long enough for the user to save a file.
-        Folder(out).replace(files, stamps)
+        Folder(out, coming=files).replace(files, stamps)
     return results
 
 
@@ -103,15 +103,20 @@ def _as_written(name: str, content: bytes) -> bytes:
 class Folder:
     """An output folder at one moment. No lock is needed to look: the files are read before the hashes.
 
+    Args:
+        coming: the names that are about to be written.
+
     Attributes:
         contents: what each path under one of our names holds; None if it is not a file.
     """
 
-    def __init__(self, out: Path, guard: WriteGuard | None = None) -> None:
+    def __init__(self, out: Path, guard: WriteGuard | None = None, coming: Collection[str] = ()) -> None:
         self.out, self._guard = out, guard or WriteGuard()
         paths = sorted(path for place in (out, out / "tables", out / "figures") for path in place.glob("*"))
         named = {path.relative_to(out).as_posix(): path for path in paths}
-        found = {name: _bytes(path) for name, path in named.items() if OUR_NAMES.fullmatch(name)}
+        found = {
+            name: _bytes(path) for name, path in named.items() if name in coming or OUR_NAMES.fullmatch(name)
+        }
         # Another run may have removed an outdated file since it was listed.
         self.contents = {
             name: data for name, data in found.items() if data is not None or lexists(out / name)

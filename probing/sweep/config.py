@@ -166,7 +166,7 @@ class RunConfig:
         tasks = list(self.tasks or [fitting])
         if self.method and not self.tasks and self.method != method_of(fitting):
             tasks = [METHODS[self.method].task if "task" in METHODS[self.method].axes else ""]
-        for task in self.tasks:
+        for task in tasks:
             if self.method not in (None, method_of(task)):
                 raise UserError(f"--task {task} goes with --method {method_of(task)}")
         methods = sorted(set(map(method_of, tasks)))

@@ -12,6 +12,7 @@ from probing.records.schema import NOT_RUN, Record
 from probing.records.store import Store
 from probing.report import headline, write_all
 from probing.report.csv_files import read_csv
+from probing.report.folder import Folder
 from probing.report.wording import setup_title
 from tests.probing.report.synthetic import (
     NO_WEIGHTS,
@@ -185,3 +186,22 @@ def test_separate_processes_write_the_same_bytes(tmp_path):
         )
     assert contents(tmp_path / "one") == contents(tmp_path / "other")
     assert (tmp_path / "one/report.html").stat().st_size < 2_000_000
+
+
+def test_a_file_under_a_new_name_is_guarded_too(tmp_path):
+    def write(content):
+        Folder(tmp_path, coming=["new.md"]).replace({"new.md": content}, {})
+
+    write(b"first")
+    write(b"second")
+    assert (tmp_path / "new.md").read_bytes() == b"second"
+    (tmp_path / "new.md").write_bytes(b"edited")
+    with pytest.raises(UserError, match="new.md"):
+        write(b"third")
+    assert (tmp_path / "new.md").read_bytes() == b"edited"
+
+
+def test_a_record_of_an_unknown_method_is_refused_by_name(tmp_path):
+    store(tmp_path, [*TWO, replace(TWO[0], row=replace(TWO[0].row, method="knn"))])
+    with pytest.raises(UserError, match="knn"):
+        write_all(tmp_path)

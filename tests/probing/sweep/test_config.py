@@ -1,6 +1,8 @@
 import pytest
 
 from baselines import variants
+from baselines.errors import UserError
+from probing.methods.table import METHODS
 from probing.sweep.config import RunConfig, Shard
 
 
@@ -56,3 +58,10 @@ def test_shards_keep_shared_blocks_together():
     assert sorted(map(str, sum(parts, []))) == sorted(map(str, variants("bert")))
     layers = [{(v.subwords, layer) for v in part for layer in v.layers} for part in parts]
     assert sum(map(len, layers)) == 24
+
+
+def test_a_method_never_runs_as_another(monkeypatch):
+    assert RunConfig(method="cosine").tasks_for() == ["similarity"]
+    monkeypatch.setitem(METHODS, "knn", METHODS["probe"])
+    with pytest.raises(UserError, match="--method probe"):
+        RunConfig(method="knn").tasks_for()
