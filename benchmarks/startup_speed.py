@@ -23,7 +23,7 @@ from probing.classifier import EXAMPLE, example_export
 from probing.cli.flags import whole_number
 from probing.cli.main import PACKAGES, launch
 
-# predict and tag use BERT-base, and the others their default model.
+# predict and tag use BERT-base, and the others their default model. match soon has its vectors cached.
 LINES = {
     "predict": "predict classifier row.csv",
     "tag": "tag tagger row.csv",

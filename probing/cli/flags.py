@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import logging
 import re
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, fields
 from pathlib import Path
@@ -337,8 +338,9 @@ def check_elmo(args: argparse.Namespace, encoder: str | None) -> None:
 def import_libraries(args: argparse.Namespace, encoder: str) -> None:
     """Import what the encoder needs for raw text, unless other code than ours shares the process."""
     if args.is_program and encoder in FAMILIES and not args.trust_remote_code:
-        is_transformer = FAMILIES[encoder].weights is TRANSFORMERS
-        import_quickly(["torch", "nltk", *["transformers.modeling_utils"] * is_transformer])
+        # match has SciPy already, and needs no model for vectors that are in the cache.
+        is_sooner = FAMILIES[encoder].weights is TRANSFORMERS and "scipy" not in sys.modules
+        import_quickly(["torch", "nltk", *["transformers.modeling_utils"] * is_sooner])
 
 
 def add_encoder_flags(parser: argparse.ArgumentParser) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import atexit
 import errno
 import gc
 import io
@@ -146,9 +147,10 @@ def import_quickly(modules: Iterable[str]) -> None:
     finally:
         for name in absent:
             del sys.modules[name]
-        # Their 600,000 objects stay to the end, so no collection need visit them, not even those at exit.
+        # Their objects stay to the end, so no collection need visit them. At exit, that is true of all.
         gc.freeze()
         gc.enable()
+    atexit.register(gc.freeze)
 
 
 def inputs_from(args: argparse.Namespace) -> list[str | Path]:
