@@ -218,7 +218,7 @@ def write_views(results: Sequence[Result], out: OutputFolder) -> str:
 
 
 def _csv(results: Sequence[Result]) -> str:
-    from probing.report.csv_files import csv_text
+    from probing.corpora.csv_output import csv_text
 
     rows = []
     for ablation, model, record, training in results:

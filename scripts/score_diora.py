@@ -25,7 +25,7 @@ from diora_model.training.recipes import RECIPES
 from diora_model.training.trainer import RunFolder
 from probing.cli.flags import add_data_flags, add_runtime_flags, dataset_from, runtime_from
 from probing.cli.main import launch
-from probing.report.csv_files import csv_text
+from probing.corpora.csv_output import csv_text
 from scripts.diora_scores import cluster_scores, unlabelled_scores
 from scripts.train_diora import CODES, RUNS, SEEDS
 

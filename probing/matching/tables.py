@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from baselines.errors import UserError
+from probing.corpora.csv_output import csv_text
 from probing.corpora.formats.phrase_tables import find_columns
 from probing.corpora.formats.tables import ROWS_SAMPLED, InputTable
 from probing.corpora.names import Columns, Names, cell_texts, divided_columns, exact_key
@@ -22,7 +23,6 @@ from probing.embedding.text import PathLike, TextEncoder, load_encoder
 from probing.matching.duplicates import THRESHOLD, group_names, pair_probabilities
 from probing.matching.scoring import Matches, best_matches
 from probing.matching.search import CachedVectors, Dictionary, Encode
-from probing.report.csv_files import csv_text
 
 NameSource: TypeAlias = pd.DataFrame | Iterable[str] | PathLike
 

@@ -11,10 +11,10 @@ import pytest
 from baselines.encoder import text_of
 from baselines.errors import UserError
 from probing.corpora import raw_text
+from probing.corpora.csv_output import csv_text
 from probing.corpora.loading import load_corpus
 from probing.corpora.passages import read_passages
 from probing.corpora.phrases import read_phrases
-from probing.report.csv_files import csv_text
 
 TEXT = "Ada Stone left Oslo, twice."
 WORDS = ("Ada", "Stone", "left", "Oslo", ",", "twice", ".")
