@@ -338,9 +338,11 @@ def check_elmo(args: argparse.Namespace, encoder: str | None) -> None:
 def import_libraries(args: argparse.Namespace, encoder: str) -> None:
     """Import what the encoder needs for raw text, unless other code than ours shares the process."""
     if args.is_program and encoder in FAMILIES and not args.trust_remote_code:
+        # NLTK's tokenizer needs neither of these. transformers keeps SciPy, which FNet can need.
+        import_quickly(["torch", "nltk"], without={"scipy", "sklearn"})
         # match has SciPy already, and needs no model for vectors that are in the cache.
-        is_sooner = FAMILIES[encoder].weights is TRANSFORMERS and "scipy" not in sys.modules
-        import_quickly(["torch", "nltk", *["transformers.modeling_utils"] * is_sooner])
+        if FAMILIES[encoder].weights is TRANSFORMERS and "scipy" not in sys.modules:
+            import_quickly(["transformers.modeling_utils"], without={"sklearn"})
 
 
 def add_encoder_flags(parser: argparse.ArgumentParser) -> None:

@@ -133,12 +133,12 @@ def launch(
         return 130
 
 
-def import_quickly(modules: Iterable[str]) -> None:
-    """Import libraries for the rest of the process, as if SciPy and scikit-learn were not installed.
+def import_quickly(modules: Iterable[str], without: set[str]) -> None:
+    """Import libraries for the rest of the process, as if some optional ones were not installed.
 
-    NLTK and transformers import those for parts that no encoder uses. Both can still be imported afterwards.
+    Those can still be imported afterwards.
     """
-    absent: dict[str, Any] = dict.fromkeys({"scipy", "sklearn"} - sys.modules.keys())
+    absent: dict[str, Any] = dict.fromkeys(without - sys.modules.keys())
     sys.modules.update(absent)  # None there is Python's way to make an import fail.
     gc.disable()
     try:

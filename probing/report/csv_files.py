@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import csv
 import os
-import re
 from collections import UserString
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import fields, replace
 from itertools import chain
 from statistics import fmean
-from types import SimpleNamespace
 
 import pandas as pd
 
 from baselines.errors import UserError, newer_format
-from probing.corpora.formats.tables import NEEDS_GUARD
+from probing.corpora.csv_output import csv_text
 from probing.methods.table import METHODS
 from probing.records.formats import migrated_model
 from probing.records.schema import OK, PAPER_CLUSTERS, Record, Row
@@ -30,9 +27,6 @@ from probing.statistics.selection import FamilyKey, variant
 from probing.tasks import SUITE
 
 FORMAT_VERSION = 1
-# Excel reads UTF-8 only after this, and pandas skips it.
-BYTE_ORDER_MARK = "\ufeff"
-_PLAIN_NUMBER = re.compile(r" *[+-]?([0-9]*[.,])?[0-9]+([eE][+-]?[0-9]+)? *")
 _SMALL_NUMBERS = {"p", "p_holm", "strength"}
 
 # The columns of each file. New ones go at the end.
@@ -75,29 +69,6 @@ TEXT_COLUMNS = frozenset(
 ) - {"clusters", "folds"}
 _COUNTS = "dim clusters seeds variants_tried gold predicted correct spans min_words max_words"
 _COUNTS += " tasks_run parameters width folds variants_not_run"
-
-
-def csv_text(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    """A whole file: `csv_lines`, after a byte-order mark unless they are ASCII."""
-    content = csv_lines(chain([header], rows))
-    return content if content.isascii() else BYTE_ORDER_MARK + content
-
-
-def csv_lines(rows: Iterable[Sequence[object]]) -> str:
-    """Rows as CSV. A text that would be run or lost gets an apostrophe in front; None is empty.
-
-    >>> print(csv_lines([["-1", "=1+1", None, "NA"]]), end="")
-    -1,'=1+1,,'NA
-    """
-    lines: list[str] = []
-    # With its default line end, the writer quotes cells that hold either CR or LF.
-    csv.writer(SimpleNamespace(write=lines.append)).writerows(map(_guarded, row) for row in rows)
-    return "".join(line.removesuffix("\r\n") + "\n" for line in lines)
-
-
-def _guarded(cell: object) -> object:
-    needs_guard = isinstance(cell, str) and NEEDS_GUARD.match(cell) and not _PLAIN_NUMBER.fullmatch(cell)
-    return f"'{cell}" if needs_guard else cell
 
 
 def to_csv(frame: pd.DataFrame) -> str:

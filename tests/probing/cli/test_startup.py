@@ -9,14 +9,14 @@ from probing import fit_classifier
 from probing.classifier import EXAMPLE
 
 ROOT = Path(__file__).parents[3]
-HEAVY = {"matplotlib", "pandas", "peft", "probing.report", "scipy", "sklearn", "tabulate"}
+HEAVY = {"matplotlib", "pandas", "peft", "probing.report", "scipy.stats", "sklearn", "tabulate"}
 PROGRAM = """
 import gc, json, sys
 from probing.cli.main import main
 
 status = main()
 imported = list(sys.modules)
-import scipy
+import sklearn
 print(json.dumps([status, gc.isenabled(), imported]), file=sys.stderr)
 """
 

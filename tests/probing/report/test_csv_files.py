@@ -7,7 +7,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from baselines.errors import UserError
-from probing.report.csv_files import csv_text, method_frame, read_csv, to_csv
+from probing.corpora.csv_output import csv_text
+from probing.report.csv_files import method_frame, read_csv, to_csv
 from tests.probing.report.synthetic import AWKWARD, NO_WEIGHTS, cluster_row, clustering, probe, probe_row
 
 MISSING = [
