@@ -174,11 +174,6 @@ def has_bfloat16(device: torch.device) -> bool:
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
 
-def gradient_dtype(device: torch.device) -> torch.dtype:
-    """The type for the products of a stochastic gradient, whose own noise far exceeds that of bfloat16."""
-    return torch.bfloat16 if has_bfloat16(device) else torch.float32
-
-
 @cache
 def prefers_onednn() -> bool:
     """Whether the processor is an AMD with AVX-512, and torch's private operator gives the right answer."""

@@ -17,7 +17,7 @@ from torch.nn import functional
 
 from baselines.encoder import PhraseEncoder
 from baselines.errors import Inapplicable, UserError
-from baselines.runtime.devices import gradient_dtype, linear
+from baselines.runtime.devices import linear
 from baselines.runtime.progress import progress
 from probing.corpora.types import SPLITS
 from probing.methods import Experiment, Outcome
@@ -198,7 +198,7 @@ def classification_outcome(
 def fit_mlp(train: Labelled, classes: int, seed: int) -> Probe:
     """A probe with one hidden layer and fixed settings, from one variant's shuffled training vectors."""
     device, generator = train.labels.device, torch.Generator().manual_seed(seed)
-    width, dims, dtype = train.width, [block.dim for block in train.blocks], gradient_dtype(device)
+    width, dims, dtype = train.width, [block.dim for block in train.blocks], train.gradient_dtype
     whole = torch.randn(HIDDEN, sum(dims), generator=generator) / width**0.5
     first = [part.contiguous().to(device) for part in whole.split(dims, 1)]
     second = (torch.randn(classes, HIDDEN, generator=generator) / HIDDEN**0.5).to(device)

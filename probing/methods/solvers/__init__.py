@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from baselines.runtime.devices import linear
+from baselines.runtime.devices import has_bfloat16, linear
 from probing.vectors.matrix import Matrix
 
 # A processor is fastest on what stays in its cache, and a GPU on few, large kernels.
@@ -18,6 +18,7 @@ _RUN_VALUES, _GPU_RUN_VALUES = 1 << 20, 1 << 27
 BATCH = 512
 _FEWEST_BATCHES = 4
 _WARM_UP = 0.05
+_FEWEST_ROUNDED = 1000
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,15 @@ class Labelled:
     def width(self) -> int:
         """The vectors' width before any columns were folded, which is their total variance."""
         return sum(block.width for block in self.blocks)
+
+    @property
+    def gradient_dtype(self) -> torch.dtype:
+        """The type for the products of a stochastic gradient, whose own noise far exceeds that of bfloat16.
+
+        With few rows, converting the weights would take longer than it saves.
+        """
+        is_faster = has_bfloat16(self.labels.device) and len(self.labels) >= _FEWEST_ROUNDED
+        return torch.bfloat16 if is_faster else torch.float32
 
     def only(self, blocks: Iterable[int]) -> Labelled:
         """One variant's part of a group's blocks."""

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from baselines.runtime.devices import gradient_dtype, linear
+from baselines.runtime.devices import linear
 from baselines.runtime.progress import progress
 from probing.methods.solvers import Labelled, Probe, log_prior, schedule, summed_products
 
@@ -75,7 +75,7 @@ def adam(train: Labelled, fits: Sequence[Fit], classes: int, effort: Effort, see
             torch.div(start, factor, out=part)
     # An optimiser for each block, stepped while its gradient is still in the processor's cache.
     optimisers, bias_optimiser = {b: _optimiser(weights[b]) for b in users}, _optimiser(bias)
-    numbers, dtype = torch.arange(classes, device=device)[:, None], gradient_dtype(device)
+    numbers, dtype = torch.arange(classes, device=device)[:, None], train.gradient_dtype
 
     steps = schedule(len(labels), effort.epochs, effort.fewest_steps, seed)
     for start, stop, rate in progress(steps, label="fitting"):
