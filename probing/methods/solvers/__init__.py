@@ -18,7 +18,7 @@ _RUN_VALUES, _GPU_RUN_VALUES = 1 << 20, 1 << 27
 BATCH = 512
 _FEWEST_BATCHES = 4
 _WARM_UP = 0.05
-_FEWEST_ROUNDED = 1000
+_FEWEST_ROUNDED = 10_000
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Labelled:
     def gradient_dtype(self) -> torch.dtype:
         """The type for the products of a stochastic gradient, whose own noise far exceeds that of bfloat16.
 
-        With few rows, converting the weights would take longer than it saves.
+        Small datasets keep float32, since a few changed predictions would show in their scores.
         """
         is_faster = has_bfloat16(self.labels.device) and len(self.labels) >= _FEWEST_ROUNDED
         return torch.bfloat16 if is_faster else torch.float32
