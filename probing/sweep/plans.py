@@ -15,14 +15,14 @@ from diora_model.shipped import CHECKPOINTS
 from probing.corpora import load_dataset
 from probing.corpora.suite import SOURCES, load_suite_data
 from probing.corpora.types import Dataset
-from probing.encoders.families import CODE_SCORES, FAMILIES, in_paper_grid, is_control
+from probing.encoders.families import CODE_SCORES, FAMILIES, PARSER, in_paper_grid, is_control
 from probing.encoders.registry import Registry
 from probing.methods.table import METHODS, TREES
 from probing.records.schema import BOUNDS, Record, Row
 from probing.records.store import corpus_location, with_free_name
 from probing.report import check_folder
 from probing.statistics.selection import best_of_families, family, grouped, principals
-from probing.sweep.config import RunConfig, method_of, sampled, variant_of
+from probing.sweep.config import RunConfig, method_of, sampled, variant_fields, variant_of
 from probing.sweep.schedule import Sweep
 from probing.tasks import OWN_DATA, SUITE, task_named
 
@@ -263,9 +263,11 @@ def _both_answers(records: Sequence[Record]) -> list[Variant]:
 
 
 def controls_of(registry: Registry, best: Sequence[Variant]) -> list[Variant]:
-    """These variants' controls. Shipped DIORAs beside the default get none, which would double their cost."""
-    skipped = CHECKPOINTS if Variant("diora") in best else ()
-    return registry.controls([variant for variant in best if variant.model not in skipped])
+    """These variants' controls. One doubles a DIORA's cost, so of all the shipped only the first gets one."""
+    models = [variant_fields(Variant(PARSER, model=model))["model"] for model in registry.models(PARSER)]
+    shipped = [model for model in models if model in CHECKPOINTS]
+    skipped = shipped[1:] if set(shipped) == set(CHECKPOINTS) else ()
+    return registry.controls([variant for variant in best if variant_fields(variant)["model"] not in skipped])
 
 
 def _learned(registry: Registry, records: Sequence[Record]) -> list[Variant]:

@@ -163,7 +163,11 @@ def test_the_whole_comparison(command, flags, diora_pair, table, tmp_path, monke
 
 @pytest.mark.parametrize(
     ("checkpoints", "untrained"),
-    [(["small", "appendix", "distilled", "mine"], ["", "mine"]), (["small"], ["small"])],
+    [
+        (["appendix", "small", "distilled", "mine"], ["", "mine"]),
+        (["small", "appendix", "distilled"], ["small"]),
+        (["small", "appendix"], ["small", ""]),
+    ],
 )
 def test_which_checkpoints_get_an_untrained_control(checkpoints, untrained):
     registry = Registry(Runtime(), models={"diora": checkpoints})
