@@ -54,10 +54,10 @@ class ClusterExperiment(Experiment):
 
     def operations(self, group: Group) -> float:
         points, pooled = sum(map(len, self._gold_spans)), sum(block.dim for block in group.blocks)
-        steps = 5e9 + 9e6 * points  # for each variant, whatever its width
+        steps = 3e9 + 5e6 * points  # for each variant, whatever its width
         if self._uses_grams(self.context.memory):
-            return (1.25 * points + 1000) * points * pooled + steps * len(group.members)
-        return 1e4 * points * sum(group.dims) + steps * len(group.members)
+            return (0.75 * points + 600) * points * pooled + steps * len(group.members)
+        return 6e3 * points * sum(group.dims) + steps * len(group.members)
 
     def bound(self, name: str) -> Outcome:
         brackets = self._brackets

@@ -21,7 +21,7 @@ from baselines.runtime.devices import linear
 from baselines.runtime.progress import progress
 from probing.corpora.types import SPLITS
 from probing.methods import Experiment, Outcome
-from probing.methods.solvers import Labelled, Probe, schedule, summed_products
+from probing.methods.solvers import Labelled, Probe, gradient_dtype, schedule, summed_products
 from probing.methods.solvers.logistic import Logistic
 from probing.methods.solvers.optimisers import FULL
 from probing.records.schema import ProbeDetails
@@ -67,9 +67,13 @@ class ProbeExperiment(Experiment):
         train, classes = self._data.spans["train"], self._data.classes
         seen = sum(stop - start for start, stop, _ in schedule(len(train), FULL.epochs, FULL.fewest_steps, 0))
         # Few classes leave the products bound by memory, as if there were more.
-        per_value = {"linear": 9 * (classes + 5), "mdl": 30 * (classes + 5), "mlp": 1100}[self.row.probe]
+        per_value = {"linear": 4.5 * (classes + 5), "mdl": 18 * (classes + 5), "mlp": 550}[self.row.probe]
+        per_value *= gradient_dtype(len(train), self.context.source.device).itemsize / 2
+        # Small steps, and the search for C, take this for each variant whatever its width.
+        per_variant = {"linear": 3e10, "mdl": 2.5e11, "mlp": 3e10}[self.row.probe]
         pooled = sum(map(len, self.span_sets())) * sum(block.dim for block in group.blocks)
-        return train.width(1) * (per_value * seen * sum(group.dims) + 1000.0 * pooled)
+        by_width = train.width(1) * (per_value * seen * sum(group.dims) + 1000.0 * pooled)
+        return by_width + per_variant * len(group.members)
 
     def bound(self, name: str) -> Outcome:
         gold = self._data.gold
@@ -198,7 +202,8 @@ def classification_outcome(
 def fit_mlp(train: Labelled, classes: int, seed: int) -> Probe:
     """A probe with one hidden layer and fixed settings, from one variant's shuffled training vectors."""
     device, generator = train.labels.device, torch.Generator().manual_seed(seed)
-    width, dims, dtype = train.width, [block.dim for block in train.blocks], train.gradient_dtype
+    width, dims = train.width, [block.dim for block in train.blocks]
+    dtype = gradient_dtype(len(train.labels), device)
     whole = torch.randn(HIDDEN, sum(dims), generator=generator) / width**0.5
     first = [part.contiguous().to(device) for part in whole.split(dims, 1)]
     second = (torch.randn(classes, HIDDEN, generator=generator) / HIDDEN**0.5).to(device)

@@ -36,15 +36,6 @@ class Labelled:
         """The vectors' width before any columns were folded, which is their total variance."""
         return sum(block.width for block in self.blocks)
 
-    @property
-    def gradient_dtype(self) -> torch.dtype:
-        """The type for the products of a stochastic gradient, whose own noise far exceeds that of bfloat16.
-
-        Small datasets keep float32, since a few changed predictions would show in their scores.
-        """
-        is_faster = has_bfloat16(self.labels.device) and len(self.labels) >= _FEWEST_ROUNDED
-        return torch.bfloat16 if is_faster else torch.float32
-
     def only(self, blocks: Iterable[int]) -> Labelled:
         """One variant's part of a group's blocks."""
         return Labelled([self.blocks[number] for number in blocks], self.labels)
@@ -110,6 +101,14 @@ def summed_products(blocks: Sequence[Tensor], weights: Sequence[Tensor]) -> Tens
     """The product of a concatenation, without forming it."""
     first, *rest = (linear(vectors, part) for vectors, part in zip(blocks, weights, strict=True))
     return sum(rest, first)
+
+
+def gradient_dtype(rows: int, device: torch.device) -> torch.dtype:
+    """The type for the products of a stochastic gradient, whose own noise far exceeds that of bfloat16.
+
+    Small datasets keep float32, since a few changed predictions would show in their scores.
+    """
+    return torch.bfloat16 if rows >= _FEWEST_ROUNDED and has_bfloat16(device) else torch.float32
 
 
 def log_prior(labels: Tensor, classes: int) -> Tensor:

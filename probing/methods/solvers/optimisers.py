@@ -16,7 +16,7 @@ from torch import Tensor
 
 from baselines.runtime.devices import linear
 from baselines.runtime.progress import progress
-from probing.methods.solvers import Labelled, Probe, log_prior, schedule, summed_products
+from probing.methods.solvers import Labelled, Probe, gradient_dtype, log_prior, schedule, summed_products
 
 # The weights' learning rate falls with a variant's width to this power, and below this C with C to that one.
 _WIDTH_POWER, _FULL_RATE_C, _C_POWER = -0.75, 0.01, 0.3
@@ -75,7 +75,7 @@ def adam(train: Labelled, fits: Sequence[Fit], classes: int, effort: Effort, see
             torch.div(start, factor, out=part)
     # An optimiser for each block, stepped while its gradient is still in the processor's cache.
     optimisers, bias_optimiser = {b: _optimiser(weights[b]) for b in users}, _optimiser(bias)
-    numbers, dtype = torch.arange(classes, device=device)[:, None], train.gradient_dtype
+    numbers, dtype = torch.arange(classes, device=device)[:, None], gradient_dtype(len(labels), device)
 
     steps = schedule(len(labels), effort.epochs, effort.fewest_steps, seed)
     for start, stop, rate in progress(steps, label="fitting"):
