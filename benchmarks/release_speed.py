@@ -1,49 +1,66 @@
-"""Time `run --encoder bert` beside an earlier commit of this repository, on the sentences of `--quick`.
+"""Time the whole comparison beside that of version 0.2.0, on its rows, and say how far the scores differ.
 
-  python -m benchmarks.release_speed b420b76
+  python -m benchmarks.release_speed
 
-Each side starts from an empty cache of hidden states, and searches its own grid of strengths.
+Each side starts from a cache that holds only the corpus. ELMo is left out, as that version had no weights.
 """
 
 from __future__ import annotations
 
 import argparse
-import json
 import shutil
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
+from baselines.runtime.files import cache_root
 from benchmarks.timing import clock
-from probing.cli.main import launch
+from probing.cli.main import PACKAGES, launch
 from probing.corpora import load_dataset
-from probing.corpora.types import SPLITS
-from probing.sweep.config import sampled
+from probing.records.store import Store
+
+COMMIT = "1f56b48"
+ENCODERS = "--encoder bert diora diora-cb diora-cb-scores"
+# The first checkpoint lends its trees and its size to the others' rows. In that version it was `small`.
+CHECKPOINTS = "--diora small appendix distilled --diora-cb small appendix"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("commit")
+    parser.add_argument("--out", type=Path, help="keep the two folders of results here")
 
 
 def run(args: argparse.Namespace) -> None:
-    dataset, seconds = sampled(load_dataset()), []
+    load_dataset()
     with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        subprocess.run(["git", "archive", "--output", folder / "code.tar", args.commit], check=True)
+        folder, out = Path(scratch), (args.out or Path(scratch)).resolve()
+        subprocess.run(["git", "archive", "--output", folder / "code.tar", COMMIT, *PACKAGES], check=True)
         shutil.unpack_archive(folder / "code.tar", folder / "code")
-        line = [sys.executable, "-m", "probing.run", "--encoder", "bert", "--as-trees"]
-        for split in SPLITS:
-            trees = (json.dumps({"words": s.words, "spans": s.spans}) for s in getattr(dataset, split))
-            (path := folder / f"{split}.jsonl").write_text("\n".join(trees))
-            line += [f"--{split}", str(path)]
-        for number, (name, code) in enumerate({args.commit: folder / "code", "now": Path.cwd()}.items()):
-            own = [*line, "--cache-dir", f"{scratch}/cache-{number}", "--out", f"{scratch}/out-{number}"]
-            start = clock()
-            subprocess.run(own, cwd=code, check=True, capture_output=True)
-            seconds.append(clock() - start)
-            print(f"{name}: {seconds[-1]:.0f} s", flush=True)
-    print(f"{seconds[0] / seconds[1]:.2f} times as fast")
+        before = seconds(folder / "code", ENCODERS, out / "before")
+        after = seconds(Path.cwd(), f"{ENCODERS} {CHECKPOINTS}", out / "after")
+        print(f"{before:.0f} s at {COMMIT}, {after:.0f} s now, {before / after:.2f} times as fast")
+        print(differences(out / "before", out / "after"))
+
+
+def seconds(code: Path, flags: str, out: Path) -> float:
+    """The time of `compare` from the packages in `code`."""
+    with tempfile.TemporaryDirectory() as cache:
+        shutil.copytree(cache_root(None) / "corpora", Path(cache, "corpora"))
+        command = [sys.executable, "-m", "probing.compare", *flags.split(), "--force"]
+        start = clock()
+        subprocess.run([*command, "--cache-dir", cache, "--out", out], cwd=code, check=True)
+        return clock() - start
+
+
+def differences(before: Path, after: Path) -> str:
+    """How many rows the two folders share, and the largest change in each score."""
+    old, new = ({r.row: r.scores for r in Store(out).records() if r.ok} for out in (before, after))
+    largest: dict[str, float] = {}
+    for row in (shared := old.keys() & new.keys()):
+        for name in old[row].keys() & new[row].keys():
+            largest[name] = max(largest.get(name, 0), abs(old[row][name] - new[row][name]))
+    lines = [f"{name}: at most {change:.2f}" for name, change in sorted(largest.items())]
+    return "\n".join([f"{len(old)} rows before, {len(new)} now, {len(shared)} in both", *lines])
 
 
 if __name__ == "__main__":
