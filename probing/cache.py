@@ -112,10 +112,6 @@ def _clear(root: Path, kinds: Sequence[str]) -> int:
     return int(bool(busy))
 
 
-if __name__ == "__main__":
-    raise SystemExit(launch(__doc__, add_arguments, run))
-
-
 def files_of(root: Path, kind: str) -> list[Path]:
     """Our files of that kind, partial ones too. A link to a file is never ours."""
     folder, (_, _, depth, pattern) = root / kind, KINDS[kind]
@@ -161,3 +157,7 @@ def _is_locked(lock: Path) -> bool:
             return False
     except Timeout:
         return True
+
+
+if __name__ == "__main__":
+    raise SystemExit(launch(__doc__, add_arguments, run))

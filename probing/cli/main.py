@@ -96,7 +96,8 @@ def launch(
     Args:
         is_program: whether the process ends with the command, as it does without `argv`.
     """
-    prog, layout = prog or f"phrase-probe {Path(sys.argv[0]).stem}", argparse.RawDescriptionHelpFormatter
+    prog = prog or f"phrase-probe {Path(sys.argv[0]).stem.replace('_', '-')}"
+    layout = argparse.RawDescriptionHelpFormatter
     parser = argparse.ArgumentParser(
         prog, description=description, formatter_class=layout, allow_abbrev=False
     )

@@ -1,7 +1,10 @@
 """A flag works or is refused, and no command writes over its input."""
 
+import ast
 import contextlib
+import inspect
 import shutil
+from importlib import import_module
 
 import pytest
 
@@ -17,6 +20,12 @@ LENGTH = ("--encoder", "span-length")
 @pytest.mark.parametrize("name", COMMANDS)
 def test_no_flag_is_abbreviated(name, command):
     assert command(name, "--hel")[:2] == (2, "")
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_a_module_is_whole_before_it_runs_as_a_program(name):
+    source = inspect.getsource(import_module(f"probing.{name.replace('-', '_')}"))
+    assert ast.unparse(ast.parse(source).body[-1].test) == "__name__ == '__main__'"
 
 
 @pytest.mark.parametrize(
