@@ -135,7 +135,7 @@ def fit_classifier(
         classifier, mistakes = fitting.find(corpus, finding.candidates_of(registry, encoders, _listed(layer)))
     else:
         axes = {"subwords": _listed(subwords), "pool": _listed(pool), "layer": _listed(layer)}
-        classifier, assessment = fitting.run(corpus, registry.select(encoders, True, **axes))
+        classifier, assessment = fitting.run(corpus, registry.select(encoders, "suite", **axes))
         classifier.summary, mistakes = summary(assessment), mistakes_csv(assessment.estimate)
         if _suits_finding(corpus):
             classifier.summary += f"\n\n{_FIND_HINT}"

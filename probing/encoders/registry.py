@@ -54,15 +54,16 @@ class Registry(Loader):
         return list(self.sources.get(FAMILIES[encoder].weights.flag, [""])) if encoder in FAMILIES else [""]
 
     def select(
-        self, encoders: Sequence[str] = ("all",), suite: bool = False, **wanted: Sequence[str] | None
+        self, encoders: Sequence[str] = ("all",), protocol: str = "run", /, **wanted: Sequence[str] | None
     ) -> list[Variant]:
         """The variants of those encoders that have the wanted `subwords`, `pool` and `layer`.
 
         An encoder that is asked for by name must keep a variant with each model. Under `all` it may drop
-        out, and a value that some family sweeps selects only in the families that sweep it.
+        out.
 
         Args:
-            suite: sweep the suite's grid on the axes that are left out.
+            protocol: `suite` sweeps its own grid on the axes that are left out. Under `run`, a value that
+                some family sweeps selects only in the named encoders and the families that sweep it.
         """
         named = [self.name(encoder) for encoder in encoders]
         names = self.names(encoders)
@@ -74,13 +75,14 @@ class Registry(Loader):
         }
         selected = []
         for (name, model), grid in grids.items():
-            if name not in named and not suite:
+            if name not in named and protocol == "run":
                 extra = {
                     axis: [v for v in values if (axis, v) not in usual] for axis, values in grid.extra.items()
                 }
                 grid = replace(grid, extra=extra)
             axes = {
-                axis: wanted.get(axis) or (grid.suite.get(axis) if suite else None) for axis in grid.swept
+                axis: wanted.get(axis) or (grid.suite.get(axis) if protocol == "suite" else None)
+                for axis in grid.swept
             }
             selected += (found := grid.variants(name, model, axes))
             if name in named and not found:

@@ -111,12 +111,12 @@ class RunConfig:
         if self.objects:
             return [Variant(name) for name in self.objects]
         if self.protocol != "suite":
-            return registry.select(self.encoders, False, **self.axes)
+            return registry.select(self.encoders, self.protocol, **self.axes)
         blocked = self.unavailable_models(registry)
         registry.unavailable.update(blocked)
         return [
             variant
-            for variant in (*registry.select(self.encoders, True, **self.axes), *blocked)
+            for variant in (*registry.select(self.encoders, "suite", **self.axes), *blocked)
             if "encoder" in self.given
             or not is_control(variant.encoder)
             or variant.model in (registry.models(variant.encoder)[0], MINI)

@@ -65,3 +65,10 @@ def test_a_method_never_runs_as_another(monkeypatch):
     monkeypatch.setitem(METHODS, "knn", METHODS["probe"])
     with pytest.raises(UserError, match="--method probe"):
         RunConfig(method="knn").tasks_for()
+
+
+@pytest.mark.parametrize(("protocol", "has_elmo"), [("compare", True), ("run", False)])
+def test_a_comparison_under_one_pooling_keeps_elmo(protocol, has_elmo, tiny_bert):
+    models = {"model": [str(tiny_bert)], "elmo": ["mini"]}
+    config = RunConfig(protocol=protocol, encoders=["all"], axes={"pool": ["avg"]}, models=models)
+    assert ("elmo" in {variant.encoder for variant in config.variants(config.registry())}) == has_elmo
