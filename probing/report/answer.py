@@ -166,9 +166,12 @@ def _limits(data: DatasetView) -> Iterator[str]:
         best = next((entry for entry in comparison.by_score if entry.kind == "encoder"), None)
         if best and best.family not in data.principals:
             yield f"Not shown: {best.name} has the best {score_title(comparison)}, {number(best.score)}."
-    yield from caveats(
-        [e for comparison in data.asked.values() for e in comparison.entries if e.kind == "encoder"]
-    )
+    entries = [e for comparison in data.asked.values() for e in comparison.entries if e.kind == "encoder"]
+    scored = {entry.family for entry in entries if entry.ok}
+    yield from caveats([entry for entry in entries if entry.ok or entry.family not in scored])
+    for comparison in data.asked.values():
+        missing = [entry for entry in comparison.entries if not entry.ok and entry.family in scored]
+        yield from (f"{_plainly(comparison)[0]}: {note}" for note in caveats(missing))
     yield from inconsistencies(data)
 
 

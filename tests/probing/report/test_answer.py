@@ -104,6 +104,14 @@ def test_controls_alone_are_set_beside_the_majority():
     assert winners(records) == ["Span length"] and f"{records[2].score:.1f}" in sentences(records)[1]
 
 
+def test_a_family_that_lacks_only_its_clustering_is_not_called_not_run():
+    records = [*probes({("bert", BERT): 90, ("diora", "small"): 80}), *clustered("bert", BERT, 50)]
+    records += [Record(record.row, "", NO_WEIGHTS) for record in clustered("diora", "small", 60)]
+    records = [replace(record, row=replace(record.row, dataset="toy")) for record in records]
+    (note,) = built(answer, records, Note)
+    assert note.count("Not run") == 1 and note.index("Clustering") < note.index("Not run")
+
+
 def test_a_quick_sample_is_flagged():
     assert built(answer, [probe(probe_row("mine", "", "toy-quick"), 80)], Note)
 
