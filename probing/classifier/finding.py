@@ -207,6 +207,7 @@ class FittedTagger(NamedTuple):
             f"Estimated by exact match on {first.title}:",
             first.ours.summary({LOOKUP: first.control}),
             *(f"On {e.title}: F1 {e.ours.scores['f1']:.1f} ({interval(e.ours.scores)})." for e in others),
+            "These sentences were tagged at thresholds chosen without them. With a further limit:",
             first.ours.coverage(),
         ]
         return "\n\n".join(parts)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import logging
+
 import numpy as np
 from sklearn.metrics import pair_confusion_matrix
 from tabulate import tabulate
@@ -13,6 +15,8 @@ from probing.matching.tables import Duplicates
 from probing.statistics.coverage import THRESHOLDS, coverage_table
 
 _ADVICE = "Name the column of right answers, as in --columns entry=Company or entry=id"
+
+log = logging.getLogger(__name__)
 
 
 def known_answers(names: Names) -> tuple[str, list[str]]:
@@ -32,6 +36,9 @@ def right_rows(names: Names, among: Names) -> list[set[int]]:
     right = list(map(NameIndex(among.phrases, among.ids).meant_by, answers))
     if not any(rows and phrase for rows, phrase in zip(right, names.phrases, strict=True)):
         raise UserError(f"the column {header} holds no id or name of the dictionary. {_ADVICE}")
+    if unknown := {answer: None for answer, rows in zip(answers, right, strict=True) if answer and not rows}:
+        examples = ", ".join(map(repr, list(unknown)[:5]))
+        log.warning("the dictionary lacks %s of the answers, such as %s", len(unknown), examples)
     return right
 
 
@@ -42,7 +49,7 @@ def match_scores(names: Names, among: Names, matches: Matches, min_probability: 
     present = sum(bool(right[n]) for n in asked)
     lines = [
         f"By the column {known_answers(names)[0]}, the dictionary has the entry of {present:,} of "
-        f"{len(asked):,} names. Any answer to another is wrong.",
+        f"{len(asked):,} names. A match for any other name counts as wrong.",
         *(
             f"Top-{top} accuracy on the {present:,}: {100 * hits[:, :top].any(1).sum() / present:.1f}"
             for top in sorted({1, hits.shape[1]})

@@ -248,6 +248,8 @@ def test_score_takes_ids_and_names_and_counts_absent_entries_as_wrong(command, f
     rows = {line.split()[0]: line.split()[1:] for line in out.splitlines() if line}
     assert status == 0 and rows["Top-1"][-1] == "75.0"
     assert rows["0"] == ["5", "100.0", "60.0", "75.0"] and rows["0.5"] == ["4", "80.0", "75.0", "75.0"]
+    Path("typo.csv").write_text(VENDORS + "6,Apple,Aple\n", "utf-8")
+    assert "'Aple'" in command("match", "typo.csv", *files[1:], "--score")[2]
     for header in ("invoice", "name"):
         status, out, error = command("match", *files, "--score", "--columns", f"entry={header}")
         assert (status, out) == (2, "") and f"column {header}" in error
