@@ -14,7 +14,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from baselines.runtime.devices import linear
+from baselines.runtime.devices import linear, matmul
 from baselines.runtime.progress import progress
 from probing.methods.solvers import Labelled, Probe, gradient_dtype, log_prior, schedule, summed_products
 
@@ -138,9 +138,7 @@ def lbfgs(
 
     The path ends at a probe that is not promising, when it has converged or after `_TRIAL_ROUNDS`.
     """
-    fit = _Lbfgs(train, classes)
-    if start:
-        fit.weights, fit.bias = list(start.weights), start.bias
+    fit = _Lbfgs(train, classes, start)
     for C in Cs:
         for done in range(1, _MOST_ROUNDS + 1):
             before, after = fit.round(1 / (C * len(train.labels)))
@@ -153,11 +151,15 @@ def lbfgs(
 
 
 class _Lbfgs:
-    def __init__(self, train: Labelled, classes: int) -> None:
+    def __init__(self, train: Labelled, classes: int, start: Probe | None) -> None:
         self._train = train
         self.bias = log_prior(train.labels, classes)
         self.weights = [self.bias.new_zeros(classes, block.dim) for block in train.blocks]
         self._axes = [_principal_axes(train.only([number])) for number in range(len(train.blocks))]
+        if start:  # No step could remove weights that lie outside the axes' span.
+            parts = zip(start.weights, self._axes, strict=True)
+            self.weights = [w if axes is None else linear(matmul(w, axes), axes) for w, (_, axes) in parts]
+            self.bias = start.bias
 
     def round(self, penalty: float) -> tuple[float, float]:
         """Some steps, scaled by the curvature where they start. Returns the objective before and after."""
@@ -166,7 +168,7 @@ class _Lbfgs:
         scales = [(curvature[:, None] * variance + penalty).rsqrt() for variance, _ in self._axes]
         scales.append((curvature[:, None] + penalty).rsqrt())
         turns = [*(axes for _, axes in self._axes), None]
-        steps = [torch.zeros_like(part) for part in origin]
+        steps = [torch.zeros_like(scale) for scale in scales]
 
         def move() -> tuple[float, list[Tensor], Tensor]:
             moved = zip(origin, steps, scales, turns, strict=True)
@@ -207,10 +209,13 @@ def _principal_axes(data: Labelled) -> tuple[Tensor, Tensor | None]:
     if block.dim > _WIDEST_ROTATED and not is_collinear(data):
         return torch.ones(block.dim, device=block.device), None
     device = "cpu" if block.device.type == "mps" else block.device  # MPS has no float64.
+    if (rows := len(data.labels)) < block.dim // 2:  # The optimum lies in the span of the vectors.
+        axes, lengths, _ = torch.linalg.svd(block.read(0, rows).T.to(device), full_matrices=False)
+        return (lengths**2 / rows).to(block.device), axes.to(block.device)
     products = torch.zeros(block.dim, block.dim, dtype=torch.float64, device=device)
     for (vectors,), _ in data.runs():
         products += linear(vectors.T.contiguous(), vectors.T).to(device)
-    variances, axes = torch.linalg.eigh(products / len(data.labels))
+    variances, axes = torch.linalg.eigh(products / rows)
     return variances.clamp(min=0).float().to(block.device), axes.float().to(block.device)
 
 

@@ -7,7 +7,7 @@ from scipy.sparse import csr_matrix
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 
-from probing.methods.solvers import Labelled
+from probing.methods.solvers import Labelled, Probe
 from probing.methods.solvers.logistic import GRAM_ROWS, LARGE_CS, SMALL_CS, Logistic
 from probing.methods.solvers.optimisers import FINISH, FULL, START, Fit, adam, lbfgs
 
@@ -49,6 +49,14 @@ def test_each_strength_reaches_scikit_learns_fit(solver, blobs, labelled):
         ours = probe.logits(torch.tensor(x[3000:]).split([50, 10], 1)).softmax(1).numpy()
         assert abs((ours.argmax(1) == y[3000:]).mean() - exact.score(x[3000:], y[3000:])) < 0.005
         assert np.abs(ours - exact.predict_proba(x[3000:])).mean() < 0.005
+
+
+def test_fewer_rows_than_columns_reach_scikit_learns_weights_from_any_start(blobs, labelled):
+    x, y = blobs[0][:24], np.arange(24) % 6
+    start = Probe([torch.randn(6, 60, generator=torch.Generator().manual_seed(0))], torch.zeros(6).add)
+    (probe,) = lbfgs(labelled(x, y, [60]), 6, [0.1], start)
+    exact = LogisticRegression(C=0.1, tol=1e-7, max_iter=2000).fit(x, y)
+    assert np.abs(probe.weights[0].numpy() - exact.coef_).max() < 0.002
 
 
 def test_a_fit_on_enough_rows_for_bfloat16_reaches_scikit_learns(blobs, labelled):
