@@ -11,13 +11,10 @@ Unless encoders are named, ELMo-mini runs beside the paper's ELMo, or beside tho
 from __future__ import annotations
 
 import argparse
-from collections.abc import Sequence
-from typing import Any
 
 from probing.cli import flags
 from probing.cli.execution import run_here
 from probing.cli.main import launch
-from probing.encoders.families import with_mini
 from probing.sweep.config import QUICK_LAYERS, QUICK_SENTENCES
 
 
@@ -25,7 +22,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--quick",
         action="store_true",
-        help=f"only a check, into results-quick: {sum(QUICK_SENTENCES.values())} sentences and three layers",
+        help=f"only a check, into results-quick: {sum(QUICK_SENTENCES.values())} sentences, three layers "
+        "and the small DIORA",
     )
     flags.add_variant_flags(parser)
     flags.add_data_flags(parser)
@@ -39,19 +37,9 @@ def run(args: argparse.Namespace) -> int:
     flags.refuse_unused_models(args, encoders, borrows_trees=True)
     if args.quick and not (args.layer or args.encoder):
         axes["layer"] = QUICK_LAYERS
-    settings = {"encoders": encoders, "axes": axes, "models": with_shipped_models(args, encoders)}
+    settings = {"encoders": encoders, "axes": axes, "models": flags.with_shipped_models(args, encoders)}
     out = "results-quick" if args.quick else "results"
     return run_here(flags.config_from(args, out, protocol="compare", **settings))
-
-
-def with_shipped_models(args: argparse.Namespace, encoders: Sequence[str]) -> dict[str, Any]:
-    """The models that the flags name, every shipped DIORA if they name none, and ELMo-mini under `all`."""
-    models = flags.models_from(args)
-    if not (args.quick or args.diora or args.diora_cb):
-        models |= flags.every_checkpoint()
-    if "all" in encoders:
-        models["elmo"] = with_mini(args.elmo)
-    return models
 
 
 if __name__ == "__main__":

@@ -19,7 +19,6 @@ from baselines.runtime.settings import DEFAULT_TRANSFORMER
 from probing.cli import flags
 from probing.cli.execution import add_execution_flags, dispatch
 from probing.cli.main import launch, refuse_given
-from probing.compare import with_shipped_models
 from probing.run import add_data_flags, data_from
 from probing.sweep.config import QUICK_LAYERS
 from probing.tasks import SUITE
@@ -73,7 +72,7 @@ def run(args: argparse.Namespace) -> int:
     flags.refuse_unused_models(args, encoders)
     if args.quick and not (args.layer or args.encoder) and (args.model or not named):
         axes["layer"] = QUICK_LAYERS
-    models = with_shipped_models(args, encoders)
+    models = flags.with_shipped_models(args, encoders)
     models["model"] = args.model or ([QUICK_TRANSFORMER] if args.quick else TRANSFORMERS)
     out = "results-quick/suite" if args.quick else "results/suite"
     settings = {"protocol": "suite", "tasks": args.task, "encoders": encoders, "axes": axes, "models": models}

@@ -24,7 +24,7 @@ from probing.corpora.loading import Corpus, load_corpus
 from probing.corpora.sources import OFFSET_COUNTS, ReadOptions
 from probing.corpora.types import SPLITS, Dataset
 from probing.embedding import DEFAULT, USUAL, USUAL_FOR_DECODERS
-from probing.encoders.families import ALL, FAMILIES, IMPLIED, PARSER, controls, implied_encoders
+from probing.encoders.families import ALL, FAMILIES, IMPLIED, PARSER, controls, implied_encoders, with_mini
 from probing.encoders.registry import Registry
 from probing.sweep.config import RunConfig, Shard, read_dataset
 
@@ -274,10 +274,16 @@ def listed(given: Sequence[str]) -> list[str]:
     return [part.strip() for value in given for part in value.split(",") if part.strip()] or list(given)
 
 
-def every_checkpoint() -> dict[str, Sequence[str]]:
-    """`--diora` and `--diora-cb` with every shipped DIORA. The default is first, and so lends its trees."""
-    names = sorted(CHECKPOINTS, key=lambda name: name != shipped.DEFAULT)
-    return {"diora": names, "diora_cb": [name for name in names if CHECKPOINTS[name].coded]}
+def with_shipped_models(args: argparse.Namespace, encoders: Sequence[str]) -> dict[str, Any]:
+    """The models that the flags name, the shipped DIORAs if they name none, and ELMo-mini under `all`."""
+    models = models_from(args)
+    if not (args.diora or args.diora_cb):
+        # The default comes first, and so lends its trees.
+        names = ["small"] if args.quick else sorted(CHECKPOINTS, key=lambda name: name != shipped.DEFAULT)
+        models |= {"diora": names, "diora_cb": [name for name in names if CHECKPOINTS[name].coded]}
+    if "all" in encoders:
+        models["elmo"] = with_mini(args.elmo)
+    return models
 
 
 def config_from(args: argparse.Namespace, out: str, **settings: Any) -> RunConfig:
