@@ -15,8 +15,8 @@ import tempfile
 from pathlib import Path
 
 from baselines.runtime.files import cache_root
-from benchmarks.timing import clock
-from probing.cli.main import PACKAGES, launch
+from benchmarks.timing import clock, unpack_commit
+from probing.cli.main import launch
 from probing.corpora import load_dataset
 from probing.records.store import Store
 
@@ -24,6 +24,7 @@ COMMIT = "1f56b48"
 ENCODERS = "--encoder bert diora diora-cb diora-cb-scores"
 # The first checkpoint lends its trees and its size to the others' rows. In that version it was `small`.
 CHECKPOINTS = "--diora small appendix distilled --diora-cb small appendix"
+NOT_POINTS = {"strength", "inertia"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,9 +35,7 @@ def run(args: argparse.Namespace) -> None:
     load_dataset()
     with tempfile.TemporaryDirectory() as scratch:
         folder, out = Path(scratch), (args.out or Path(scratch)).resolve()
-        subprocess.run(["git", "archive", "--output", folder / "code.tar", COMMIT, *PACKAGES], check=True)
-        shutil.unpack_archive(folder / "code.tar", folder / "code")
-        before = seconds(folder / "code", ENCODERS, out / "before")
+        before = seconds(unpack_commit(COMMIT, folder / "code"), ENCODERS, out / "before")
         after = seconds(Path.cwd(), f"{ENCODERS} {CHECKPOINTS}", out / "after")
         print(f"{before:.0f} s at {COMMIT}, {after:.0f} s now, {before / after:.2f} times as fast")
         print(differences(out / "before", out / "after"))
@@ -57,7 +56,7 @@ def differences(before: Path, after: Path) -> str:
     old, new = ({r.row: r.scores for r in Store(out).records() if r.ok} for out in (before, after))
     largest: dict[str, float] = {}
     for row in (shared := old.keys() & new.keys()):
-        for name in old[row].keys() & new[row].keys():
+        for name in (old[row].keys() & new[row].keys()) - NOT_POINTS:
             largest[name] = max(largest.get(name, 0), abs(old[row][name] - new[row][name]))
     lines = [f"{name}: at most {change:.2f}" for name, change in sorted(largest.items())]
     return "\n".join([f"{len(old)} rows before, {len(new)} now, {len(shared)} in both", *lines])

@@ -19,6 +19,7 @@ import tempfile
 from pathlib import Path
 from statistics import median
 
+from benchmarks.timing import unpack_commit
 from probing.classifier import EXAMPLE, example_export
 from probing.cli.flags import whole_number
 from probing.cli.main import PACKAGES, launch
@@ -45,11 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        then, now = folder / "then", folder / "now"
-        subprocess.run(
-            ["git", "archive", "--output", folder / "code.tar", args.commit, *PACKAGES], check=True
-        )
-        shutil.unpack_archive(folder / "code.tar", then)
+        then, now = unpack_commit(args.commit, folder / "then"), folder / "now"
         for package in PACKAGES:
             shutil.copytree(package, now / package)
         compileall.compile_dir(folder, quiet=1)

@@ -49,6 +49,7 @@ class DioraEncoder(PhraseEncoder):
         model: the `Diora` module, on the runtime's device.
         decoding: the checkpoint's way of choosing trees.
         parameters: the number of the model's weights, without its frozen word vectors.
+        chart_key: equal for the encoders that read the same charts.
     """
 
     def __init__(
@@ -107,7 +108,7 @@ class DioraEncoder(PhraseEncoder):
         )
         self.parameters = sum(weight.numel() for weight in self.model.parameters())
         self._cache = cache
-        self._chart_key = (
+        self.chart_key = (
             file_digest(path),
             self._vectors.fingerprint,
             untrained and (seed,),
@@ -190,7 +191,7 @@ class DioraEncoder(PhraseEncoder):
     def _keys(self, sentences: Sentences, places: Sequence[int]) -> list[Hashable]:
         """Cells are cached by place in a text, since a sentence may recur with other spans."""
         text = digest([list(words) for words in sentences])
-        return [(self._chart_key, text, number) for number in places]
+        return [(self.chart_key, text, number) for number in places]
 
     def _kept(self, keys: Sequence[Hashable]) -> list[SpanCells]:
         """Every sentence's cached cells; none if one is missing."""

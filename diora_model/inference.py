@@ -28,7 +28,9 @@ Result = TypeVar("Result")
 # Fewer batches mean fewer small steps, but more padding. A processor also gains from a chart near its cache.
 _CPU_TABLE_BYTES, _GPU_TABLE_BYTES = 1 << 24, 1 << 30
 CPU_SHORTEST_SHARE, GPU_SHORTEST_SHARE = 0.85, 0.75
-_SMALLEST_ROUGH = 256  # Smaller cells gain little from `rough` charts.
+# Leaving out pairs under this share moves cells by about as much. At 1e-3, as with bfloat16, cluster F1 moves
+# by up to half a point. Cells under this size gain little from it.
+NEGLIGIBLE_SHARE, _SMALLEST_PRUNED = 1e-4, 256
 _TABLES_PER_CHART = 16  # with room for temporaries
 
 
@@ -63,7 +65,7 @@ class EmbeddedText:
         self, model: Diora, read: Callable[[Chart, Sequence[int]], Sequence[Result]], outside: bool
     ) -> list[Result]:
         """Fill the charts in batches, and return `read(chart, sentence numbers)` for each sentence."""
-        rough = model.architecture.size >= _SMALLEST_ROUGH
+        negligible = NEGLIGIBLE_SHARE if model.architecture.size >= _SMALLEST_PRUNED else 0.0
 
         def work(batch: Sequence[int]) -> Sequence[Result]:
             lengths = [len(self.rows[number]) for number in batch]
@@ -71,10 +73,10 @@ class EmbeddedText:
             cost = sum(length**3 for length in lengths)
             with torch.no_grad():
                 vectors = self.table[torch.tensor(padded, device=self.table.device)]
-                return read(
-                    model(vectors, lengths, outside, None, lambda share: bar.update(share * cost), rough),
-                    batch,
+                chart = model(
+                    vectors, lengths, outside, None, lambda share: bar.update(share * cost), negligible
                 )
+                return read(chart, batch)
 
         results: dict[int, Result] = {}
         total = sum(len(rows) ** 3 for rows in self.rows)

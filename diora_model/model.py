@@ -16,9 +16,6 @@ from diora_model.chart.passes import Chart, fill_chart
 from diora_model.chart.stages import ACTIVATIONS, SHORTEST_NORM, Codes, Dense, Stage, Unit, dot
 from diora_model.formats import STATE_PREFIX, ModelFile, opened
 
-# This moves cells by about 1e-4. At 1e-3, as with bfloat16, cluster F1 moves by up to half a point.
-_NEGLIGIBLE_SHARE = 1e-4
-
 
 def _unit(x: Tensor) -> Tensor:
     return functional.normalize(x, dim=-1, eps=SHORTEST_NORM)
@@ -126,7 +123,7 @@ class Diora(nn.Module):
         outside: bool = True,
         prior: Tensor | None = None,
         advance: Callable[[float], object] | None = None,
-        rough: bool = False,
+        negligible: float = 0.0,
     ) -> Chart:
         """Fill the chart.
 
@@ -136,7 +133,7 @@ class Diora(nn.Module):
             outside: False leaves out the outside pass. Parsing needs none, and it is two thirds of the work.
             prior: (cells, batch), in the order of `layout.cell_spans`: what each span adds to a tree.
             advance: called after each level of the chart, with that level's share of the work.
-            rough: at inference on a processor, leave out the pairs that have a negligible share.
+            negligible: at inference on a processor, pairs with a smaller share of a cell are left out.
         """
         if word_vectors.ndim != 3 or word_vectors.shape[2] != self.embedding_size or not word_vectors.numel():
             raise UserError(
@@ -151,8 +148,8 @@ class Diora(nn.Module):
         dtype = word_vectors.dtype
         embedded = self._normalise(word_vectors.transpose(0, 1).contiguous()) @ self.embed.to(dtype).T
         leaves = _unit(torch.tanh(embedded @ self.leaf.to(dtype) + self.inside.biases[0].to(dtype)))
-        up = self._composer(self.inside, dtype, rough)
-        down = up if self.outside is None else self._composer(self.outside, dtype, rough)
+        up = self._composer(self.inside, dtype, negligible)
+        down = up if self.outside is None else self._composer(self.outside, dtype, negligible)
         return fill_chart(
             leaves, _unit(self.root).to(dtype), up, down if outside else None, lengths, prior, advance
         )
@@ -181,7 +178,7 @@ class Diora(nn.Module):
             return vectors
         return _unit(vectors - self.centre.to(vectors.dtype)) * self.architecture.word_norm
 
-    def _composer(self, composition: Composition, dtype: torch.dtype, rough: bool) -> Composer:
+    def _composer(self, composition: Composition, dtype: torch.dtype, negligible: float) -> Composer:
         (joint, bias), *later = [
             (weight.to(dtype), bias.to(dtype))
             for weight, bias in zip(composition.weights, composition.biases, strict=True)
@@ -200,5 +197,5 @@ class Diora(nn.Module):
             per_pair,
             [*per_cell, Unit()],
             self.architecture.hard_chart,
-            _NEGLIGIBLE_SHARE * rough,
+            negligible,
         )

@@ -66,12 +66,12 @@ def run(args: argparse.Namespace) -> int:
         else:
             among = _read_dictionary(args)
             status |= flags.exit_status(among.file, "no place in the dictionary") if among.file else 0
-            if args.score:  # Missing answers are refused before the encoding, which may take minutes.
-                known.right_rows(names, among)
+            # Missing answers are refused before the encoding, which may take minutes.
+            right = known.right_rows(names, among) if args.score else []
             encode = CachedVectors(flags.encoder_from(args), args.cache_dir)
             matches = tables.search(names.phrases, among, encode, args.top)
             tables.write_table(out, tables.match_table(names, among, matches, args.min_probability, args.top))
-            scores = args.score and known.match_scores(names, among, matches, args.min_probability)
+            scores = args.score and known.match_scores(names, right, matches, args.min_probability)
     if scores:
         print(scores)
     return status

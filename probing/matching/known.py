@@ -42,9 +42,9 @@ def right_rows(names: Names, among: Names) -> list[set[int]]:
     return right
 
 
-def match_scores(names: Names, among: Names, matches: Matches, min_probability: float) -> str:
-    """Accuracy over the names whose entry is there, and precision against coverage over all."""
-    right, asked = right_rows(names, among), np.flatnonzero(matches.rows[:, 0] >= 0)
+def match_scores(names: Names, right: list[set[int]], matches: Matches, min_probability: float) -> str:
+    """Accuracy over the names that have `right_rows`, and precision against coverage over all."""
+    asked = np.flatnonzero(matches.rows[:, 0] >= 0)
     hits = np.array([[row in right[n] for row in matches.rows[n]] for n in asked])
     present = sum(bool(right[n]) for n in asked)
     lines = [

@@ -184,7 +184,7 @@ class Needs:
             self.disk += size
             if not hasattr(encoder, "trees"):
                 cost["hidden states"] += _forward_operations(encoder, sentences)
-            elif self._is_new(*encoder.about.items(), text):  # The encoders of one checkpoint share charts.
+            elif self._is_new("charts", getattr(encoder, "chart_key", owner), text):
                 cost["charts"] += _chart_operations(encoder, sentences)
             # A model holds its weights, and its states in float32, which the cache keeps in half that.
             if weights := getattr(encoder.storage(), "weight_bytes", 0):

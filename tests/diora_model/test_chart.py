@@ -10,6 +10,7 @@ import torch
 from baselines.errors import UserError
 from diora_model import MAX_WORDS, Architecture, Diora, architecture
 from diora_model.chart import composing, stages
+from diora_model.inference import NEGLIGIBLE_SHARE
 from diora_model.layout import cell_spans
 from tests.diora_model.naive import NaiveChart, all_spans
 
@@ -116,7 +117,7 @@ def test_a_rough_chart_is_within_two_thousandths(changes):
     vectors, lengths = torch.randn(3, 9, 7, generator=torch.Generator().manual_seed(0)), [9, 8, 4]
     spans = list(map(all_spans, lengths))
     with torch.no_grad():
-        rough = model(vectors, lengths, rough=True).vectors(spans)
+        rough = model(vectors, lengths, negligible=NEGLIGIBLE_SHARE).vectors(spans)
     assert rough.dtype == torch.float32
     assert (rough - model(vectors, lengths).vectors(spans)).norm(dim=2).max() < 0.002
 
