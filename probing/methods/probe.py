@@ -21,7 +21,7 @@ from baselines.runtime.devices import linear
 from baselines.runtime.progress import progress
 from probing.corpora.types import SPLITS
 from probing.methods import Experiment, Outcome
-from probing.methods.solvers import Labelled, Probe, gradient_dtype, schedule, summed_products
+from probing.methods.solvers import Labelled, Probe, schedule, summed_products
 from probing.methods.solvers.logistic import Logistic
 from probing.methods.solvers.optimisers import FULL
 from probing.records.schema import ProbeDetails
@@ -67,8 +67,7 @@ class ProbeExperiment(Experiment):
         train, classes = self._data.spans["train"], self._data.classes
         seen = sum(stop - start for start, stop, _ in schedule(len(train), FULL.epochs, FULL.fewest_steps, 0))
         # Few classes leave the products bound by memory, as if there were more.
-        per_value = {"linear": 4.5 * (classes + 5), "mdl": 18 * (classes + 5), "mlp": 550}[self.row.probe]
-        per_value *= gradient_dtype(len(train), self.context.source.device).itemsize / 2
+        per_value = {"linear": 6 * (classes + 5), "mdl": 24 * (classes + 5), "mlp": 700}[self.row.probe]
         # Small steps, and the search for C, take this for each variant whatever its width.
         per_variant = {"linear": 3e10, "mdl": 2.5e11, "mlp": 3e10}[self.row.probe]
         pooled = sum(map(len, self.span_sets())) * sum(block.dim for block in group.blocks)
@@ -203,7 +202,6 @@ def fit_mlp(train: Labelled, classes: int, seed: int) -> Probe:
     """A probe with one hidden layer and fixed settings, from one variant's shuffled training vectors."""
     device, generator = train.labels.device, torch.Generator().manual_seed(seed)
     width, dims = train.width, [block.dim for block in train.blocks]
-    dtype = gradient_dtype(len(train.labels), device)
     whole = torch.randn(HIDDEN, sum(dims), generator=generator) / width**0.5
     first = [part.contiguous().to(device) for part in whole.split(dims, 1)]
     second = (torch.randn(classes, HIDDEN, generator=generator) / HIDDEN**0.5).to(device)
@@ -216,16 +214,16 @@ def fit_mlp(train: Labelled, classes: int, seed: int) -> Probe:
     optimiser = torch.optim.AdamW(groups, weight_decay=_WEIGHT_DECAY, fused=device.type != "meta")
     rates = [_RATE * min(1, (HIDDEN / width) ** 0.75), _RATE]
     for start, stop, share in progress(schedule(len(train.labels), EPOCHS, FEWEST_STEPS, seed), label="MLP"):
-        blocks = [block.read(start, stop).to(dtype) for block in train.blocks]
+        blocks = [block.read(start, stop) for block in train.blocks]
         # The wide first layer stays outside autograd, where the faster product applies.
-        summed = summed_products(blocks, [part.to(dtype) for part in first]).float().requires_grad_()
+        summed = summed_products(blocks, first).requires_grad_()
         kept = (torch.rand(summed.shape, generator=generator) >= DROPOUT).to(device) / (1 - DROPOUT)
         with torch.enable_grad():
             functional.cross_entropy(head(summed, kept), train.labels[start:stop]).backward()
         assert summed.grad is not None
-        error = summed.grad.T.contiguous().to(dtype)
+        error = summed.grad.T.contiguous()
         for vectors, weights in zip(blocks, first, strict=True):
-            weights.grad = linear(error, vectors.T).float()
+            weights.grad = linear(error, vectors.T)
         for group, rate in zip(optimiser.param_groups, rates, strict=True):
             group["lr"] = rate * share
         optimiser.step()

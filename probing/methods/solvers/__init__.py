@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from baselines.runtime.devices import has_bfloat16, linear
+from baselines.runtime.devices import linear
 from probing.vectors.matrix import Matrix
 
 # A processor is fastest on what stays in its cache, and a GPU on few, large kernels.
@@ -18,7 +18,6 @@ _RUN_VALUES, _GPU_RUN_VALUES = 1 << 20, 1 << 27
 BATCH = 512
 _FEWEST_BATCHES = 4
 _WARM_UP = 0.05
-_FEWEST_ROUNDED = 10_000
 
 
 @dataclass(frozen=True)
@@ -101,14 +100,6 @@ def summed_products(blocks: Sequence[Tensor], weights: Sequence[Tensor]) -> Tens
     """The product of a concatenation, without forming it."""
     first, *rest = (linear(vectors, part) for vectors, part in zip(blocks, weights, strict=True))
     return sum(rest, first)
-
-
-def gradient_dtype(rows: int, device: torch.device) -> torch.dtype:
-    """The type for the products of a stochastic gradient, whose own noise far exceeds that of bfloat16.
-
-    Small datasets keep float32, since a few changed predictions would show in their scores.
-    """
-    return torch.bfloat16 if rows >= _FEWEST_ROUNDED and has_bfloat16(device) else torch.float32
 
 
 def log_prior(labels: Tensor, classes: int) -> Tensor:

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from baselines.runtime.devices import linear, matmul
 from baselines.runtime.progress import progress
-from probing.methods.solvers import Labelled, Probe, gradient_dtype, log_prior, schedule, summed_products
+from probing.methods.solvers import Labelled, Probe, log_prior, schedule, summed_products
 
 # The weights' learning rate falls with a variant's width to this power, and below this C with C to that one.
 _WIDTH_POWER, _FULL_RATE_C, _C_POWER = -0.75, 0.01, 0.3
@@ -75,22 +75,21 @@ def adam(train: Labelled, fits: Sequence[Fit], classes: int, effort: Effort, see
             torch.div(start, factor, out=part)
     # An optimiser for each block, stepped while its gradient is still in the processor's cache.
     optimisers, bias_optimiser = {b: _optimiser(weights[b]) for b in users}, _optimiser(bias)
-    numbers, dtype = torch.arange(classes, device=device)[:, None], gradient_dtype(len(labels), device)
+    numbers = torch.arange(classes, device=device)[:, None]
 
     steps = schedule(len(labels), effort.epochs, effort.fewest_steps, seed)
     for start, stop, rate in progress(steps, label="fitting"):
-        blocks = {b: train.blocks[b].read(start, stop).to(dtype) for b in users}
+        blocks = {b: train.blocks[b].read(start, stop) for b in users}
         # With the rows last, the softmax over a few classes runs on whole vector registers.
         logits = prior.new_zeros(len(fits), classes, stop - start)
         for b, vectors in blocks.items():
-            part = linear(weights[b].flatten(0, 1).to(dtype), vectors).float()
+            part = linear(vectors, weights[b].flatten(0, 1)).T.contiguous()
             logits.index_add_(0, index[b], part.view(-1, *logits.shape[1:]))
         # Far tails would be subnormal numbers, on which processors are very slow.
         error = torch.addcmul(bias, logits, scale).log_softmax(1).clamp_(min=-30).exp_()
         error.sub_((labels[start:stop] == numbers).float()).div_(stop - start)
         for b, vectors in reversed(blocks.items()):
-            errors = error.index_select(0, index[b]).flatten(0, 1).to(dtype)
-            gradient = linear(errors, vectors.T).float().view_as(weights[b])
+            gradient = linear(error.index_select(0, index[b]).flatten(0, 1), vectors.T).view_as(weights[b])
             _step(optimisers[b], gradient.addcmul_(weights[b], penalties[b]), rate)
         _step(bias_optimiser, error.sum(2, keepdim=True), rate * _BIAS_RATE)
 

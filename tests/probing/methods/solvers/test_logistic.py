@@ -59,14 +59,6 @@ def test_fewer_rows_than_columns_reach_scikit_learns_weights_from_any_start(blob
     assert np.abs(probe.weights[0].numpy() - exact.coef_).max() < 0.002
 
 
-def test_a_fit_on_enough_rows_for_bfloat16_reaches_scikit_learns(blobs, labelled):
-    x, y = np.tile(blobs[0][:3000], (4, 1)), np.tile(blobs[1][:3000], 4)
-    (probe,) = adam(labelled(x, y, [50, 10]), [Fit([0, 1], 0.01)], 6, FULL, seed=0)
-    exact = LogisticRegression(C=0.01, tol=1e-7, max_iter=2000).fit(x, y).predict_proba(blobs[0][3000:])
-    ours = probe.logits(torch.tensor(blobs[0][3000:]).split([50, 10], 1)).softmax(1).numpy()
-    assert np.abs(ours - exact).mean() < 0.005
-
-
 def test_labels_along_a_faint_direction_get_a_weak_converged_fit(labelled):
     rng = np.random.default_rng(0)
     faint = rng.normal(size=(3000, 8))
