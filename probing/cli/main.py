@@ -20,6 +20,7 @@ from baselines.errors import UserError, unknown_name
 from baselines.runtime.files import WriteGuard
 from baselines.runtime.progress import start_clock
 from probing import __version__
+from probing.cli.commands import COMMANDS, arrange_help, overview
 
 log = logging.getLogger(__name__)
 
@@ -30,35 +31,13 @@ INPUTS = (
     *("gold", "predicted", "params", "classifier", "names", "checkpoint", "given", "start"),
     *("model", "elmo", "diora", "diora_cb", "word_vectors"),
 )
-COMMANDS = {
-    "compare": "run the whole comparison and write every table",
-    "suite": "run the seven-task benchmark and write the leaderboard",
-    "run": "evaluate chosen variants",
-    "tables": "rebuild the tables and the report from stored records",
-    "data": "show how a corpus was read",
-    "export": "write span vectors with their index",
-    "fit": "fit and save a classifier of labelled phrases",
-    "predict": "label phrases with a saved classifier",
-    "tag": "find and label the phrases of raw text",
-    "embed": "write a vector for each phrase of a file",
-    "nearest": "list the phrases that are nearest to one",
-    "match": "match names to a dictionary, or find the duplicates in a list",
-    "train": "train DIORA",
-    "train-elmo": "train an ELMo",
-    "distill": "distil a parser from teachers' votes on raw text",
-    "ablate": "run the paper's DIORA ablations",
-    "parse": "parse text into labelled trees",
-    "score": "bracket F1 of a parser's trees",
-    "cache": "show or clear the cache",
-}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command that `argv` names, and return its exit status."""
     name, *rest = (sys.argv[1:] if argv is None else argv) or ["--help"]
     if name in ("-h", "--help"):
-        print("usage: phrase-probe COMMAND [--help] ...\n")
-        print("\n".join(f"  {command:<12}{summary}" for command, summary in COMMANDS.items()))
+        print(overview())
         return 0
     if name == "--version":
         print(f"phrase-probe {__version__}")
@@ -105,6 +84,8 @@ def launch(
     parser.add_argument(
         "--debug", action="store_true", help="show the traceback of every error, and the time of each batch"
     )
+    if command := COMMANDS.get(prog.split()[-1]):  # Scripts and benchmarks start here too.
+        arrange_help(parser, command)
     args = parse_flags(parser, argv)
     args.is_program = is_program or argv is None
     _set_up_output(args.debug)
@@ -130,7 +111,7 @@ def launch(
             return _fail(f"{prefix}the disk is full. Finished results are whole; make room and run again")
         return _fail(f"{prefix}{error.strerror or error}")
     except KeyboardInterrupt:
-        log.info("\ninterrupted")
+        log.info("\ninterrupted%s", ". The same command resumes" if command and command.resumes else "")
         return 130
 
 

@@ -146,6 +146,7 @@ class Sweep:
         self._sentences = (*dataset.train, *dataset.dev, *dataset.test)
         self._sample = [sentence.words for sentence in dataset.train or dataset.dev]
         self._derived: dict[tuple[object, ...], PhraseEncoder] = {}
+        self._logged: set[str] = set()
 
     def schedule(self, rows: Iterable[Row]) -> Schedule:
         """Sort the rows by their status, and put those that are not current into batches."""
@@ -154,7 +155,8 @@ class Sweep:
             try:
                 job = self.job(row)
             except (Unavailable, EncoderError) as error:
-                if all(str(error) != str(cause) for _, cause in schedule.blocked):
+                if str(error) not in self._logged:
+                    self._logged.add(str(error))
                     log.debug("%s could not be loaded", row.encoder, exc_info=True)
                 schedule.blocked.append((Job(row), error))
                 continue

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from probing.cli.main import COMMANDS
+from probing.cli.commands import COMMANDS
 
 ROOT = Path(__file__).parents[2]
 
