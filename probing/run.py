@@ -69,16 +69,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def add_data_flags(parser: argparse.ArgumentParser, default: str = "wsj-sample") -> None:
     """The flags of a dataset, and of the dictionary that its names are matched among."""
     flags.add_data_flags(parser, default)
-    parser.add_argument_group(
-        "matching", "--data is a table with the columns phrase and entry."
-    ).add_argument(
+    group = parser.add_argument_group("matching", "For --data with the columns phrase and entry.")
+    group.add_argument(
         "--among", metavar="DICTIONARY", help="a list or table of all entries (default: those in --data)"
+    )
+    group.add_argument(
+        "--among-columns", metavar="NAME=HEADER,...", help="its headers, as in phrase=Term,id=Key"
     )
 
 
 def data_from(args: argparse.Namespace) -> dict[str, Any]:
     """The keywords of `load_dataset` for those flags."""
-    return flags.data_from(args) | {"among": args.among}
+    return flags.data_from(args) | {"among": args.among, "among_columns": args.among_columns}
 
 
 def run(args: argparse.Namespace) -> int:

@@ -71,6 +71,7 @@ def load_dataset(
     dev: Source | None = None,
     test: Source | None = None,
     among: Source | None = None,
+    among_columns: str | None = None,
     name: str | None = None,
     punctuation: Iterable[str] | None = None,
     split_seed: int = 0,
@@ -84,13 +85,15 @@ def load_dataset(
             or `wsj-sample` or `conll2000`.
         train, dev, test: the parts, in place of `data`. Without `dev`, a tenth of train becomes that.
         among: the dictionary, for a table of names and their right entries. By default, those entries.
+        among_columns: the dictionary's own headers, as in `phrase=Term,id=Key`.
         name: the `dataset` column of the results. By default it comes from the paths.
         punctuation: the tags of punctuation. By default, Penn's and the usual ones of other treebanks.
         split_seed: for a corpus that comes with no split.
         runtime: the cache folder, and whether NLTK's corpora may be downloaded.
         reading: fields of `ReadOptions`, such as `encoding` and `skip_bad`.
     """
-    corpus = load_corpus(data, train=train, dev=dev, test=test, among=among, runtime=runtime, **reading)
+    reading |= {"among": among, "among_columns": among_columns}
+    corpus = load_corpus(data, train=train, dev=dev, test=test, runtime=runtime, **reading)
     return corpus.dataset(name, punctuation, split_seed)
 
 
@@ -101,12 +104,15 @@ def load_corpus(
     dev: Source | None = None,
     test: Source | None = None,
     among: Source | None = None,
+    among_columns: str | None = None,
     runtime: Runtime | None = None,
     **reading: Any,
 ) -> Corpus:
     """Read a corpus whole, without splitting it. The arguments are those of `load_dataset`."""
     options, splits = ReadOptions(**reading), {"train": train, "dev": dev, "test": test}
     sources = {split: source for split, source in splits.items() if source is not None}
+    if among_columns and among is None:
+        raise UserError("--among-columns needs --among")
     if among is not None or "entry" in options.headers:
         if options.format not in (None, "table", "matching") or not (data or sources):
             raise UserError("--among and the column entry go with --data, a table of names and their entries")
@@ -131,9 +137,10 @@ def load_corpus(
     parts = {part: read_documents(source, options, faults) for part, source in sources.items()}
     dictionary: tuple[Words, ...] = ()
     if all(document.format == "matching" for documents in parts.values() for document in documents):
-        from probing.corpora.names import in_dictionary
+        from probing.corpora.names import in_dictionary, read_dictionary
 
-        parts, dictionary = in_dictionary(parts, among, options, faults)
+        entries = None if among is None else read_dictionary(among, among_columns, options)
+        parts, dictionary = in_dictionary(parts, entries, faults)
     faults.warn()
     if piped:
         # A pipe has no name, so its content has to tell it from the next one.

@@ -123,7 +123,7 @@ class NameIndex:
 
 
 def in_dictionary(
-    parts: Mapping[str, Sequence[Document]], among: Source | None, options: ReadOptions, faults: FaultLog
+    parts: Mapping[str, Sequence[Document]], among: Names | None, faults: FaultLog
 ) -> tuple[dict[str, list[Document]], tuple[Words, ...]]:
     """The parts with one document for each name, related to all its right entries; and the sorted entries.
 
@@ -137,8 +137,7 @@ def in_dictionary(
             raise UserError("every entry is a number. Give the dictionary that has these ids with --among")
         index = NameIndex(names, list(map(exact_key, names)))
     else:
-        dictionary = _read_dictionary(among, options)
-        names, index = dictionary.phrases, NameIndex(dictionary.phrases, dictionary.ids)
+        names, index = among.phrases, NameIndex(among.phrases, among.ids)
     entries = [as_name(name).words for name in names]
 
     def distinct(rows: Iterable[int]) -> list[Words]:
@@ -164,15 +163,12 @@ def in_dictionary(
     return merged, tuple(distinct(range(len(entries))))
 
 
-def _read_dictionary(source: Source, options: ReadOptions) -> Names:
+def read_dictionary(source: Source, columns: str | None, options: ReadOptions) -> Names:
     """The dictionary of a dataset, in which a row without a name is an error."""
     try:
-        names = Names.read(source, encoding=options.encoding, skip_bad=options.skip_bad)
+        names = Names.read(source, columns=columns, encoding=options.encoding, skip_bad=options.skip_bad)
     except Malformed as error:
-        if "--columns" not in error.cause:
-            raise
-        cause, advice = error.cause.partition(". ")[0], "head the dictionary's names `phrase`"
-        raise Malformed(error.file, error.line, f"{cause}. --columns is for --data: {advice}") from None
+        raise Malformed(error.file, error.line, error.cause.replace("--columns", "--among-columns")) from None
     for row in names.file.first_problems if names.file else ():
         raise Malformed(row.file, row.line, row.problem)
     return names

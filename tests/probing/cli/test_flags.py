@@ -1,8 +1,10 @@
 """A flag works or is refused, and no command writes over its input."""
 
+import argparse
 import ast
 import contextlib
 import inspect
+import re
 import shutil
 from importlib import import_module
 
@@ -10,7 +12,7 @@ import pytest
 
 from baselines.errors import UserError
 from probing import evaluate
-from probing.cli.main import COMMANDS
+from probing.cli.commands import COMMANDS
 from tests.conftest import TREEBANK
 from tests.tiny_models import Edges
 
@@ -23,6 +25,19 @@ def test_no_flag_is_abbreviated(name, command):
 
 
 @pytest.mark.parametrize("name", COMMANDS)
+def test_the_help_has_every_flag_once_and_the_common_ones_first(name, command):
+    import_module(f"probing.{name.replace('-', '_')}").add_arguments(parser := argparse.ArgumentParser())
+    flags = [a.option_strings[0] for a in parser._actions if a.option_strings and a.help != argparse.SUPPRESS]
+    shown = re.findall(r"^  (--?[a-z][\w-]*)", command(name, "--help")[1], re.MULTILINE)
+    common = COMMANDS[name].common.split()
+    assert shown[: len(common)] == common and sorted(shown) == sorted([*flags, "--debug"])
+
+
+def test_the_overview_lists_every_command(command):
+    assert re.findall(r"^  (\S+)", command("--help")[1], re.MULTILINE) == list(COMMANDS)
+
+
+@pytest.mark.parametrize("name", COMMANDS)
 def test_a_module_is_whole_before_it_runs_as_a_program(name):
     source = inspect.getsource(import_module(f"probing.{name.replace('-', '_')}"))
     assert ast.unparse(ast.parse(source).body[-1].test) == "__name__ == '__main__'"
@@ -32,6 +47,7 @@ def test_a_module_is_whole_before_it_runs_as_a_program(name):
     ("line", "flag"),
     [
         ("suite --among names.csv", "--among"),
+        ("run --among-columns phrase=Term", "--among-columns"),
         ("suite --list --encoder diora --model gpt2", "--model"),
         ("compare --encoder bert --diora-cb small", "--diora-cb"),
         ("export --encoder random --model gpt2 --out x", "--model"),

@@ -161,8 +161,11 @@ def test_a_dictionary_that_cannot_be_read_is_an_error_on_its_line(write):
     with pytest.raises(UserError, match="all.csv, line 3"):
         load_dataset(pairs, among=among)
     assert entries(load_dataset(pairs, among=among, skip_bad=True)) == ["Acme"]
-    with pytest.raises(UserError, match="all.csv, line 1.*`phrase`"):
-        load_dataset(pairs, among=write([("Acme", "Oslo"), ("Bolt", "Rome")], "Firma,Ort", "all.csv"))
+    with pytest.raises(UserError, match="all.csv, line 1.*--among-columns"):
+        load_dataset(
+            pairs, among=(firms := write([("Acme", "Oslo"), ("Bolt", "Rome")], "Firma,Ort", "all.csv"))
+        )
+    assert entries(load_dataset(pairs, among=firms, among_columns="phrase=Firma")) == ["Acme", "Bolt"]
 
 
 def test_an_entry_that_the_dictionary_lacks_is_an_error_on_its_line(write):
