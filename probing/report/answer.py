@@ -44,7 +44,8 @@ def datasets(results: Results, damaged: Collection[Path] = ()) -> list[DatasetVi
 
 def question(data: DatasetView) -> str:
     """What the dataset's results answer."""
-    names = {_name(data, e): None for comparison in data.asked.values() for e in data.ranked(comparison)}
+    entries = (entry for comparison in data.asked.values() for entry in data.ranked(comparison))
+    names = dict.fromkeys(_title(data, entry) for entry in entries)
     if len(names) == 1:
         return f"How good are the phrase vectors of {listing(names)}?"
     if 1 < len(names) < 5:
@@ -60,9 +61,14 @@ def _plainly(comparison: Comparison) -> tuple[str, str]:
 
 
 def _name(data: DatasetView, entry: Entry) -> str:
+    """`_title`, with a mark if this score is outdated."""
+    return _title(data, entry) + " §" * entry.outdated
+
+
+def _title(data: DatasetView, entry: Entry) -> str:
     """The family's name, without the title of DIORA's default checkpoint if no other is beside it."""
     is_alone = [encoder for encoder, _ in data.principals].count(entry.row.encoder) == 1
-    return entry.name.removesuffix(f" ({CHECKPOINTS[DEFAULT].title})" * is_alone) + " §" * entry.outdated
+    return entry.name.removesuffix(f" ({CHECKPOINTS[DEFAULT].title})" * is_alone)
 
 
 def answer(data: DatasetView) -> Blocks:

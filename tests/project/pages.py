@@ -10,6 +10,8 @@ from probing.cli.main import parse_flags
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# The examples of the last release's pages, which must keep working.
+RELEASED_PAGES = sorted((ROOT / "tests" / "data" / "release-0.2" / "docs").glob("*.md"))
 
 
 def blocks(page, language):

@@ -1,4 +1,4 @@
-"""Runs the docs' commands and code, with small data and tiny models in place of those that they name."""
+"""Runs the commands and code of today's docs and the last release's, with small data and tiny models."""
 
 import ast
 import io
@@ -13,7 +13,7 @@ from probing.methods.solvers import schedule
 from probing.tasks import TASKS
 from tests.baselines.elmo.tiny import write_random_elmo
 from tests.conftest import TREEBANK
-from tests.project.pages import PAGES, blocks, commands
+from tests.project.pages import PAGES, RELEASED_PAGES, blocks, commands
 from tests.tiny_models import TINY, write_random_bert
 
 pytestmark = pytest.mark.heavy
@@ -22,8 +22,13 @@ TUTORIALS = ("classifier.md", "tagging.md")
 
 def pages_with(language):
     # tests/probing/classifier runs the tutorials as they are written.
-    pages = [page for page in PAGES if blocks(page, language) and page.name not in TUTORIALS]
-    return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
+    distinct = {}
+    for page in [*PAGES, *RELEASED_PAGES]:
+        if (examples := blocks(page, language)) and page.name not in TUTORIALS:
+            distinct.setdefault(tuple(examples), page)
+    return pytest.mark.parametrize(
+        "page", distinct.values(), ids=lambda page: "released-" * (page in RELEASED_PAGES) + page.name
+    )
 
 
 @pytest.fixture(scope="module")

@@ -18,7 +18,7 @@ from tests.probing.report.synthetic import probe, probe_row, store
 from tests.probing.report.test_folder import contents
 from tests.probing.sweep.conftest import start  # noqa: F401
 
-RELEASE = TREEBANK.parent / "release" / "results"
+RELEASE = TREEBANK.parent / "release-0.1" / "results"
 THREE = [probe(probe_row(layer=layer), 80) for layer in "123"]
 
 

@@ -32,7 +32,7 @@ from tests.probing.sweep.conftest import ROOT, needed
 from tests.tiny_models import Edges
 
 LENGTH = ("--encoder", "span-length")
-RELEASE = TREEBANK.parent / "release"
+RELEASE = TREEBANK.parent / "release-0.1"
 
 
 @pytest.fixture
