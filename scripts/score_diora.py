@@ -4,18 +4,22 @@
   python -m scripts.score_diora small appendix distilled --split test
 
 A run's row replaces its earlier one, and so does its log in logs.csv. Choose on dev; --split test is for the
-models that were chosen. It ends with the codebook's effect, over the seeds of the appendix's pair that have
-all their steps.
+models that were chosen. It ends with the codebook's effect in each recipe, and its 95% interval over the
+seeds (Student's t).
 """
 
 from __future__ import annotations
 
 import argparse
 import csv
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from statistics import fmean
+
+from scipy.stats import ttest_1samp
 
 from baselines.errors import UserError
 from baselines.runtime.files import write_atomically
@@ -27,7 +31,7 @@ from probing.cli.flags import add_data_flags, add_runtime_flags, dataset_from, r
 from probing.cli.main import launch
 from probing.corpora.csv_output import csv_text
 from scripts.diora_scores import cluster_scores, unlabelled_scores
-from scripts.train_diora import CODES, RUNS, SEEDS
+from scripts.train_diora import RUNS
 
 COLUMNS = ["run", "dataset", "split", "steps", "chosen_step", "cpu_seconds"]
 COLUMNS += ["unlabelled_final", "unlabelled_segments", "gold_cells", "induced_cells"]
@@ -65,7 +69,10 @@ def run(args: argparse.Namespace) -> None:
                 ", ".join(f"{column} {row[column]}" for column in COLUMNS[:-2] if row.get(column)), flush=True
             )
     here = {run: row for (run, *where), row in rows.items() if where == [dataset.name, args.split]}
-    _print_effect(here, suffix)
+    for name, gains in codebook_effects(here).items():
+        if len(gains) > 1:
+            low, high = ttest_1samp(gains, 0).confidence_interval()
+            print(f"{name}: {fmean(gains):+.1f} ({low:+.1f} to {high:+.1f}), {len(gains)} seeds")
 
 
 def _shipped(name: str) -> Iterator[tuple[dict[str, str], Path]]:
@@ -118,15 +125,18 @@ def _facts(checkpoint: Path) -> dict[str, str]:
     }
 
 
-def _print_effect(rows: dict[str, dict[str, str]], suffix: str) -> None:
-    finished = {name: row for name, row in rows.items() if row.get("steps") == str(RECIPES["appendix"].steps)}
-    pairs = [[finished.get(f"appendix-c{codes}-s{seed}{suffix}") for codes in CODES] for seed in SEEDS]
-    for column in ("gold_cells", "gold_code_scores"):
-        if gains := [
-            float(coded[column]) - float(plain["gold_cells"]) for plain, coded in pairs if plain and coded
-        ]:
-            spread = f"{min(gains):+.1f} to {max(gains):+.1f}, {len(gains)} seeds"
-            print(f"The codebook's effect on {column}: {fmean(gains):+.1f} ({spread})")
+def codebook_effects(rows: Mapping[str, Mapping[str, str]]) -> dict[str, list[float]]:
+    """By recipe, codebook and column, each seed's gain in cluster F1 over its twin without a codebook."""
+    effects = defaultdict(list)
+    for run, coded in rows.items():
+        if not (parts := re.fullmatch(r"(.+)-(c70.*)(-s[0-9]+)(/.+)?", run)):
+            continue
+        recipe, book, seed, checkpoint = parts.groups("")
+        if (plain := rows.get(f"{recipe}-c0{seed}{checkpoint}")) and plain["steps"] == coded["steps"]:
+            for column in ("gold_cells", "gold_code_scores"):
+                gain = float(coded[column]) - float(plain["gold_cells"])
+                effects[f"{recipe}-{book}{checkpoint}, {coded['steps']} steps, {column}"].append(gain)
+    return effects
 
 
 if __name__ == "__main__":

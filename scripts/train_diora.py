@@ -1,6 +1,6 @@
 """Train the runs that the model card compares. The same command resumes, and skips what is finished.
 
-  python -m scripts.train_diora                        every run, in order: about 20 CPU hours
+  python -m scripts.train_diora                        every run, in order: about 25 CPU hours
   python -m scripts.train_diora appendix-c0-s1 ...     only these; other runs may go on beside them
   python -m scripts.train_diora --list
 
@@ -46,6 +46,18 @@ _ATTENTION = (
 _PAIRS = {f"appendix-c{c}-s{s}": f"{_APPENDIX} --codes {c} --seed {s}" for s in SEEDS for c in CODES}
 _APPENDIX_TEACHERS = " ".join(f"{{runs}}/appendix-c0-s{seed}/best.safetensors" for seed in SEEDS)
 _LONGER_TEACHERS = " ".join(f"{{runs}}/{LONGER}-c{codes}/step-8000.safetensors" for codes in CODES)
+# The codebook on the paper's kind of word vectors. Runs of one seed start alike, and see the same batches.
+_BOOKS = {"c0": "--codes 0", "c70": "--codes 70", "c70-identity": "--codes 70 --no-code-projection"}
+_ON_ELMO = "--word-vectors elmo:mini --precision bfloat16"
+_MINI = {
+    f"mini-{recipe}-{book}-s{seed}": f"{command} {_ON_ELMO} {_BOOKS[book]} --seed {seed}"
+    for recipe, command, seeds, books in (
+        ("fast", "train --text conll2000", range(5), _BOOKS),
+        ("appendix", _APPENDIX, SEEDS, ("c0", "c70")),
+    )
+    for seed in seeds
+    for book in books
+}
 RUNS = {
     **_PAIRS,
     LONGER: f"{_APPENDIX}, for the best pair while its dev F1 rises",
@@ -70,6 +82,7 @@ RUNS = {
         f"--tree-weight 1 --seed {seed}"
         for seed in (0, 3, 6)
     },
+    **_MINI,
     "ablations": "ablate --text {nli} --size 48 --max-words 12 --steps 1500 --eval-every 500 --seeds 3 "
     "--runs {runs}/ablation-models",
 }

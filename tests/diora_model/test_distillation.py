@@ -204,6 +204,22 @@ def test_the_command_resumes_and_the_scripts_train_and_score(
     assert gold == teacher | {name: "" for name in teacher if name.startswith(("induced", "unlabelled"))}
 
 
+def test_a_codebook_is_compared_with_the_twin_of_its_seed_and_steps():
+    rows = {
+        run: {"steps": steps, "gold_cells": cells, "gold_code_scores": scores}
+        for run, steps, cells, scores in [
+            ("mini-fast-c0-s0", "9", "60", ""),
+            ("mini-fast-c0-s1", "9", "50", ""),
+            ("mini-fast-c70-s0", "9", "61", "63"),
+            ("mini-fast-c70-s1", "9", "52", "49"),
+            ("mini-fast-c70-s2", "9", "99", "99"),
+            ("mini-fast-c70-identity-s0", "9", "55", "56"),
+            ("mini-fast-c70-identity-s1", "3", "10", "10"),
+        ]
+    }
+    assert list(score_diora.codebook_effects(rows).values()) == [[1, 2], [3, -1], [-5], [-4]]
+
+
 @pytest.mark.parametrize(("peak", "last"), [(4000, 7000), (6000, 8000)])
 def test_the_best_pair_goes_on_while_dev_f1_rises(peak, last, tmp_path, monkeypatch, capsys):
     def add(folder, step, f1):
