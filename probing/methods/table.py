@@ -1,5 +1,9 @@
 """The methods of evaluation, as data. The sweep, the statistics and the tables know only this of them.
 
+A task has exactly one method. So a new method needs an entry in `METHODS`, a `Task` in `TASKS` that names it,
+and a sentence in `probing.report.provenance`. A setting of its own needs a field in `Row` and in `RunConfig`,
+a name in `Method.axes`, a flag in `probing.run`, and passing on in `probing.sweep.plans`.
+
 This module imports no torch.
 """
 
