@@ -20,7 +20,7 @@ __all__ = [
     "load_encoder",
     "match_phrases",
 ]
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # These need torch, so they are imported when they are first used.
 _HOMES = {
