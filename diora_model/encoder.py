@@ -50,6 +50,7 @@ class DioraEncoder(PhraseEncoder):
         decoding: the checkpoint's way of choosing trees.
         parameters: the number of the model's weights, without its frozen word vectors.
         chart_key: equal for the encoders that read the same charts.
+        is_collinear: whether its vectors vary along few axes, as a codebook's do.
     """
 
     def __init__(
@@ -73,6 +74,7 @@ class DioraEncoder(PhraseEncoder):
             self.model.centre.copy_(saved.model.centre)
         self._device = resolve_device(runtime.device)
         self.model.requires_grad_(False).to(self._device)
+        self.is_collinear = kind.startswith("diora-cb")
         if kind.startswith("diora-cb"):
             self._codebook()
 

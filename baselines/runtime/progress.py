@@ -20,6 +20,8 @@ SECONDS_BETWEEN_REDRAWS = 1
 # As shares of a run's predicted time: what must be done before the time left is shown, and how much measured
 # work counts as much as the prediction.
 _MEASURED_SHARE, _PRIOR_SHARE = 0.1, 0.01
+# Later kinds of work gain less from threads than the first, so the time left is given as these multiples.
+_LEFT_RANGE = 0.8, 1.6
 # The bar falls back only where it would otherwise lead the share of the time that has passed by more.
 _MOST_LEAD = 0.2
 
@@ -172,7 +174,9 @@ class RunBar:
             return
         left, elapsed, self._drawn = self.seconds_left(), now - self._began, now
         is_measured = sum(self._predicted.values()) > _MEASURED_SHARE * self._total
-        texts = [f"about {duration(left)} left"] * is_measured + [self._label]
+        texts = [" to ".join(duration(factor * left) for factor in _LEFT_RANGE) + " left"] * is_measured + [
+            self._label
+        ]
         bar.set_postfix_str(", ".join(texts), refresh=False)
         # Where the time left has grown, the bar goes on more slowly, to end with the run.
         share, onward = elapsed / (elapsed + left), bar.n + (1 - bar.n) * passed / (passed + left)

@@ -39,6 +39,7 @@ class TrainedPooling(PhraseEncoder):
 
     Attributes:
         about: gains `mix`, the share of each layer.
+        operations: the cost of fitting, in the units of `Experiment.operations`.
     """
 
     cheap = True
@@ -47,6 +48,7 @@ class TrainedPooling(PhraseEncoder):
         self._form, self._train, self._seed = form, train, seed
         self.dim, self.about = form.dim, dict(form.about)
         self.fingerprint = digest(ALGORITHM_VERSION, form.fingerprint, train.sentences, train.items, seed)
+        self.operations = 5e3 * max(EPOCHS * len(train.items), FEWEST_STEPS * BATCH) * form.dim
 
     def storage(self) -> Storage:
         return self._form.storage()

@@ -67,12 +67,15 @@ class ProbeExperiment(Experiment):
         train, classes = self._data.spans["train"], self._data.classes
         seen = sum(stop - start for start, stop, _ in schedule(len(train), FULL.epochs, FULL.fewest_steps, 0))
         # Few classes leave the products bound by memory, as if there were more.
-        per_value = {"linear": 6 * (classes + 5), "mdl": 24 * (classes + 5), "mlp": 700}[self.row.probe]
+        per_value = {"linear": 5 * (classes + 5), "mdl": 15 * (classes + 5), "mlp": 550}[self.row.probe]
         # Small steps, and the search for C, take this for each variant whatever its width.
         per_variant = {"linear": 3e10, "mdl": 2.5e11, "mlp": 3e10}[self.row.probe]
         pooled = sum(map(len, self.span_sets())) * sum(block.dim for block in group.blocks)
         by_width = train.width(1) * (per_value * seen * sum(group.dims) + 1000.0 * pooled)
-        return by_width + per_variant * len(group.members)
+        # Collinear vectors get L-BFGS at every large C.
+        collinear = sum(block.dim for block in group.blocks if getattr(block, "is_collinear", False))
+        climbing = 7e4 * len(train) * collinear * (self.row.probe != "mlp")
+        return by_width + climbing + per_variant * len(group.members)
 
     def bound(self, name: str) -> Outcome:
         gold = self._data.gold

@@ -17,11 +17,13 @@ from baselines.encoder import PhraseEncoder, Sentences
 from baselines.runtime.devices import linear
 from baselines.runtime.progress import Cost, duration, progress
 from probing.encoders.families import family_name
+from probing.methods.pooling import TrainedPooling
 from probing.records.schema import BOUNDS, OK, Record, Row
 from probing.statistics.selection import family, grouped
 from probing.sweep.plans import Plan
 from probing.sweep.schedule import OVERHEAD, Batch, Sweep, cache_needs, task_for
 from probing.vectors import Group
+from probing.vectors.source import Projected
 
 # Loading the libraries and a model, and drawing the report.
 _FIXED_SECONDS = 20
@@ -189,6 +191,9 @@ class Needs:
             # A model holds its weights, and its states in float32, which the cache keeps in half that.
             if weights := getattr(encoder.storage(), "weight_bytes", 0):
                 self.model_memory = max(self.model_memory, weights + 2 * size - _MODEL_ALLOWANCE)
+        for encoder in batch.encoders:
+            if isinstance(encoder, (Projected, TrainedPooling)) and self._is_new(encoder.fingerprint):
+                cost["learned vectors"] += encoder.operations
         for experiment, jobs in batch.steps:
             if encoders := [job.encoder for job in jobs if job.encoder]:
                 row = jobs[0].row

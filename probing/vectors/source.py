@@ -169,11 +169,15 @@ class _Fitted(PhraseEncoder):
 
 
 class Projected(_Fitted):
-    """The coordinates of `inner`'s vectors along their `width` principal axes."""
+    """The coordinates of `inner`'s vectors along their `width` principal axes.
+
+    Attributes:
+        operations: the cost of finding and applying those, in the units of `Experiment.operations`.
+    """
 
     def __init__(self, inner: PhraseEncoder, width: int, train: SpanSet, source: VectorSource) -> None:
         super().__init__(inner, train, source)
-        self.dim = width
+        self.dim, self.operations = width, 3e3 * len(train) * inner.dim
         self.fingerprint = digest(
             "pca", ALGORITHM_VERSION, inner.fingerprint, width, train.sentences, train.spans
         )

@@ -81,8 +81,14 @@ def test_the_lines_advance_in_silent_steps_that_overrun_and_give_the_time_once_m
                     wait_for(lambda: len(caplog.messages) == clock.now // 60)
     shares = [int(re.search(r"(\d+)%", line)[1]) for line in caplog.messages]
     assert shares == sorted(set(shares)) and shares[-1] > 90
-    left = [re.search(r"about (.+) left", line) for line in caplog.messages]
-    assert [found and found[1] for found in left[:5]] == [None, None, None, "5 min", "4 min"]
+    left = [re.search(r", (.+) left", line) for line in caplog.messages]
+    assert [found and found[1] for found in left[:5]] == [
+        None,
+        None,
+        None,
+        "4 min to 8 min",
+        "3 min to 6 min",
+    ]
 
 
 def test_a_terminal_gets_one_bar(monkeypatch):
