@@ -16,7 +16,7 @@ from probing.corpora.passages import Passage
 from probing.corpora.types import LabelledSpan
 from probing.report.table import one_line
 from probing.statistics.coverage import coverage_table
-from probing.statistics.inference import bootstrap, widened
+from probing.statistics.inference import bootstrap, percentile_interval, widened
 from probing.tasks.metrics import LABELLED_F1
 
 _HEADER = ["", "Precision", "Recall", "F1"]
@@ -46,7 +46,8 @@ class FoundPhrases:
     @cached_property
     def scores(self) -> dict[str, float]:
         """Precision, recall, and F1 with its 95% interval, in percent and over all phrases."""
-        low, high = np.nanpercentile(self._resampled, [2.5, 97.5]).clip(0, 100).tolist()
+        units = max(1, int(self._counts.any(1).sum()))
+        low, high = np.clip(percentile_interval(self._resampled, units), 0, 100).tolist()
         precision, recall, f1 = _shares(*self._counts.sum(0).tolist())
         return {"precision": precision, "recall": recall, "f1": f1, "ci_low": low, "ci_high": high}
 

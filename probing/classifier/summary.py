@@ -21,7 +21,7 @@ from probing.corpora.types import shown
 from probing.encoders.families import family_name
 from probing.report.table import one_line
 from probing.statistics.coverage import coverage_table
-from probing.statistics.inference import bootstrap, widened
+from probing.statistics.inference import bootstrap, percentile_interval, widened
 from probing.tasks.metrics import ACCURACY, MACRO_F1
 
 FORMAT_VERSION = 2
@@ -33,13 +33,14 @@ log = logging.getLogger(__name__)
 
 def scores(estimate: HeldOutPredictions, predicted: np.ndarray) -> dict[str, float]:
     """The accuracy of held-out predictions with its 95% interval, and their macro-F1."""
-    return _scores(estimate.gold, predicted, estimate.labels, _resampled(estimate, predicted))
+    units = np.count_nonzero(estimate.examples.per_unit(np.ones((len(predicted), 1))))
+    return _scores(estimate.gold, predicted, estimate.labels, _resampled(estimate, predicted), int(units))
 
 
 def _scores(
-    gold: np.ndarray, predicted: np.ndarray, labels: Sequence[str], resampled: np.ndarray
+    gold: np.ndarray, predicted: np.ndarray, labels: Sequence[str], resampled: np.ndarray, units: int
 ) -> dict[str, float]:
-    low, high = np.nanpercentile(resampled, [2.5, 97.5]).clip(0, 100).tolist()
+    low, high = np.clip(percentile_interval(resampled, units), 0, 100).tolist()
     accuracy, macro_f1 = (metric.of(gold, predicted, labels) for metric in (ACCURACY, MACRO_F1))
     return {"accuracy": accuracy, "ci_low": low, "ci_high": high, "macro_f1": macro_f1}
 
@@ -111,7 +112,8 @@ class GivenLabels:
         examples = [Occurrence("", row.words, row.words[slice(*row.span)], row.label) for row, _ in scored]
         units, predicted = Overlap(examples, True).units, self._chances.argmax(1)
         counts = [np.bincount(units, self._gold == predicted), np.bincount(units)]
-        self.scores = _scores(self._gold, predicted, self._labels, bootstrap(ACCURACY, np.array([counts]))[0])
+        resampled = bootstrap(ACCURACY, np.array([counts]))[0]
+        self.scores = _scores(self._gold, predicted, self._labels, resampled, len(np.unique(units)))
 
     def summary(self, min_probability: float, top: int) -> str:
         """The accuracy, each label's scores, and accuracy against coverage."""

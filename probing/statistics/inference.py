@@ -80,6 +80,16 @@ def seed_margin(scores: Sequence[float]) -> float:
     return float(stdtrit(len(scores) - 1, 0.975) * np.std(scores, ddof=1) / np.sqrt(len(scores)))
 
 
+def percentile_interval(scores: np.ndarray, units: int) -> Interval:
+    """The central 95% of bootstrap scores.
+
+    Resamples of units that are all right, or all wrong, cannot differ. Those get Clopper and Pearson's bound.
+    """
+    low, high = np.nanpercentile(scores, [2.5, 97.5]).tolist()
+    bound = 100 * (ALPHA / 2) ** (1 / units)
+    return {(100, 100): (bound, high), (0, 0): (low, 100 - bound)}.get((low, high), (low, high))
+
+
 def intervals(records: Sequence[Record]) -> dict[Row, Interval]:
     """The 95% interval of each record's expected score, over units and over any seeds that it averages.
 
@@ -87,7 +97,7 @@ def intervals(records: Sequence[Record]) -> dict[Row, Interval]:
     """
     scores, found = resampled(records), {}
     for record in (record for record in records if record.row in scores):
-        low, high = np.nanpercentile(scores[record.row], [2.5, 97.5]).tolist()
+        low, high = percentile_interval(scores[record.row], int(np.array(record.counts).any(0).sum()))
         if record.row.folds and 0 <= (record.score or 0) <= 100:
             low, high = max(low, 0.0), min(high, 100.0)
         if margin := seed_margin(record.seed_scores):

@@ -169,3 +169,10 @@ def test_intervals_of_cross_validation_cover_chance():
             low, high = np.percentile(widened(scores, folds), [2.5, 97.5])
             covered[folds] += low <= 50 <= high
     assert covered[0] < 0.94 * 300 and covered[5] > 0.95 * 300
+
+
+@pytest.mark.parametrize("right", [0, 6])
+def test_a_few_answers_that_are_all_alike_get_the_exact_binomial_interval(right):
+    record = replace(probe(probe_row(), 50), counts=[[right // 6] * 6, [1] * 6])
+    exact = stats.binomtest(right, 6).proportion_ci()
+    assert intervals([record])[record.row] == pytest.approx((100 * exact.low, 100 * exact.high))
