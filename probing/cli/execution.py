@@ -73,7 +73,8 @@ def run_here(config: RunConfig) -> int:
         text = format_records(list(result.records.values()))
     else:
         caution = "\n\n--quick scores a few sentences: it checks the set-up, and cannot rank models"
-        text = headline(config.out) + caution * config.quick
+        # The comparison's own answer says so.
+        text = headline(config.out) + caution * (config.quick and config.protocol == "suite")
     try:
         print(text, flush=True)
     except BrokenPipeError:  # Nobody reads it any more, but the run still ends with its own exit status.

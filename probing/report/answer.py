@@ -100,16 +100,18 @@ def _scores_figure(data: DatasetView, scored: list[Comparison]) -> Figure | None
 
 def winner(data: DatasetView, comparison: Comparison) -> Entry | None:
     """The encoder that may be called best: the tests set it above each of the other principals."""
-    first, *others = data.ranked(comparison)
-    return first if all(comparison.is_ahead(first, other) for other in others) else None
+    first, *others = ranked = data.ranked(comparison)
+    tests = comparison.among(ranked)
+    return first if all(tests.is_ahead(first, other) for other in others) else None
 
 
 def _verdict(data: DatasetView, comparison: Comparison) -> str:
-    """A sentence on who is ahead, and by how much."""
+    """A sentence on who is ahead, and by how much. It does not depend on which other families ran."""
     (first, *others), (_, opening) = data.ranked(comparison), _plainly(comparison)
     if not others:
         return f"{opening} {_name(data, first)} scores {number(first.score)} {score_title(comparison)}."
-    gaps = {other: comparison.gap(first, other) for other in others}
+    tests = comparison.among([first, *others])
+    gaps = {other: tests.gap(first, other) for other in others}
     top = [first, *(other for other, gap in gaps.items() if gap and gap.verdict != "above")]
     doubt = "another seed might change that" if all(gaps.values()) else "the gap is not tested"
     claim = "is best" if winner(data, comparison) else f"leads, but {doubt}"
@@ -135,7 +137,8 @@ def _remarks(data: DatasetView, scored: list[Comparison]) -> Iterator[tuple[floa
                 yield place, f"Pooling matters: with only the DIORA paper's poolings, {fall}"
         if first.variants_tried > 1:
             choice = f"{first.variants_tried} variants of {_name(data, first)}"
-            yield 2, f"Of {choice}, this one won on dev: {variant_title(first.row)}."
+            where = f" under “{_plainly(comparison)[0]}”" * (len(scored) > 1)
+            yield 2, f"Of {choice}, this one won on dev{where}: {variant_title(first.row)}."
         simple = [entry for entry in places if entry.kind == "control" or entry.row.encoder == "majority"]
         if best := next((entry for entry in simple if entry.family not in data.principals), None):
             name = f"the control “{best.name}”" if best.kind == "control" else "guessing the commonest label"
@@ -172,6 +175,8 @@ def _limits(data: DatasetView) -> Iterator[str]:
         best = next((entry for entry in comparison.by_score if entry.kind == "encoder"), None)
         if best and best.family not in data.principals:
             yield f"Not shown: {best.name} has the best {score_title(comparison)}, {number(best.score)}."
+    if any(_is_stricter(comparison, data.ranked(comparison)) for comparison in data.asked.values()):
+        yield "The tables correct their tests for more pairs than this answer, and so call more gaps tied."
     entries = [e for comparison in data.asked.values() for e in comparison.entries if e.kind == "encoder"]
     scored = {entry.family for entry in entries if entry.ok}
     yield from caveats([entry for entry in entries if entry.ok or entry.family not in scored])
@@ -179,6 +184,15 @@ def _limits(data: DatasetView) -> Iterator[str]:
         missing = [entry for entry in comparison.entries if not entry.ok and entry.family in scored]
         yield from (f"{_plainly(comparison)[0]}: {note}" for note in caveats(missing))
     yield from inconsistencies(data)
+
+
+def _is_stricter(comparison: Comparison, ranked: list[Entry]) -> bool:
+    """Whether the whole comparison has a tie where the answer's own tests set its leader apart."""
+    if not ranked:
+        return False
+    tests = comparison.among(ranked)
+    gaps = ((comparison.gap(ranked[0], other), tests.gap(ranked[0], other)) for other in ranked[1:])
+    return any(whole and alone and whole.verdict != alone.verdict for whole, alone in gaps)
 
 
 def leaders(data: DatasetView) -> Blocks:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 from typing import Any
 
+from probing.report.answer import datasets
 from probing.report.leaderboard import leaderboard
 from probing.report.table import Blocks, table
-from probing.report.wording import DatasetView, count, heading, joined, listing
+from probing.report.wording import DatasetView, count, heading, joined, listing, setup_title, variant_title
 from probing.statistics.comparisons import Results, measure
 from probing.statistics.inference import RESAMPLES
 from probing.statistics.selection import grouped, is_our_training
@@ -20,6 +21,8 @@ _METHODS = {
     "probe": "Probes saw frozen, standardised vectors; linear ones are L2-regularised, with C chosen on dev.",
     "cv": "Cross-validation was nested: each outer fold used the variant and C that won on its inner folds.",
     "cluster": "Each cluster was named after its commonest gold label in the split that was scored.",
+    "cosine": "Two phrases were compared by the cosine of their vectors.",
+    "nearest": "Each name was matched to the entry of its dictionary with the highest cosine.",
 }
 
 
@@ -71,12 +74,22 @@ def methods(results: Results) -> str:
         about = joined(model, revision and f"revision {revision}", by=", ")
         ours = "the package's own checkpoint " * is_our_training(group[0].family)
         parts += [about and f"{listing(entry.name for entry in group)} used {ours}{about}."]
-    parts += ["Each encoder's layer and pooling were chosen on dev."]
+    parts += ["Each encoder's layer and pooling were chosen on dev.", *_choices(results)]
     parts += [_METHODS.get(method, "") for method in dict.fromkeys(entry.row.method for entry in done)]
     if runs := [{"k": e.row.clusters, "seeds": len(e.seeds)} for e in done if e.row.assign == "kmeans"]:
         parts += [f"k-means had k = {used('k', runs)}, and its scores average {used('seeds', runs)} seeds."]
     if repeats := max((entry.row.replicate for entry in done), default=0):
         parts += [f"Ranges over a probe's seeds come from up to {repeats + 1} runs."]
     parts += [f"95% intervals are from {RESAMPLES:,} bootstrap resamples (seed 0), with the models fixed."]
-    parts += ["Paired tests are two-sided, and Holm-corrected at 5% over all the pairs in a comparison."]
+    if len({entry.family for entry in done if entry.kind != "bound"}) > 1:
+        parts += ["Paired tests are two-sided, and Holm-corrected at 5% over the pairs of encoders compared."]
     return joined(*parts) if done else ""
+
+
+def _choices(results: Results) -> Iterator[str]:
+    """A sentence on the variants behind each comparison of the answer."""
+    for data in datasets(results):
+        for comparison in data.asked.values():
+            swept = (entry for entry in data.ranked(comparison) if entry.variants_tried > 1)
+            chosen = [f"{e.name} ({variant_title(e.row)}; best of {e.variants_tried})" for e in swept]
+            yield joined(chosen and f"{setup_title(comparison.setup)} on {data.name}: {listing(chosen)}.")

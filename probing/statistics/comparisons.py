@@ -212,6 +212,10 @@ class Comparison:
         """The tests of every pair of scored entries, corrected together."""
         return gaps(combinations([entry.record for entry in self.scored], 2)) if self.testable else []
 
+    def among(self, entries: Sequence[Entry]) -> Comparison:
+        """The comparison of these entries alone, so that its tests are corrected for their pairs only."""
+        return Comparison(self.results, self.setup, [entry.choice for entry in entries], self.grid)
+
     def gap(self, first: Entry, second: Entry | None) -> Gap | None:
         """The test among `pairs` between two entries, seen from the first."""
         if second is None:

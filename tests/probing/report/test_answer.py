@@ -40,6 +40,17 @@ def test_an_encoder_is_called_best_only_where_the_test_shows_it(level, winner):
     assert in_order(text, *(f"{score:.1f}" for score in sorted((r.score for r in records), reverse=True)))
 
 
+def test_the_verdict_does_not_depend_on_the_controls_that_ran():
+    controls = probes({(name, ""): 50 + n for n, name in enumerate(("random", "span-length", "first-word"))})
+    controls += probes({("bert-ci", BERT): 50, ("bert-random", BERT): 50})
+    verdicts = set()
+    for level in range(78, 86):
+        records = probes({("bert", BERT): 85, ("mine", ""): level})
+        assert sentences(records)[0] == sentences(records + controls)[0]
+        verdicts.update(winners(records))
+    assert verdicts == {"BERT-base", None}
+
+
 def test_nobody_is_called_best_on_dev_or_within_the_spread_of_seeds():
     records = probes({("bert", BERT): 90, ("mine", ""): 70})
     steady, unsteady = ([*records, probe(probe_row(replicate=1), level)] for level in (89, 60))

@@ -29,7 +29,7 @@ def no_drawing(monkeypatch):
 
 def as_version_0_1(out):
     """That version listed the tables and figures, and no hashes. It had another summary, and no methods."""
-    shutil.copy(TREEBANK.parent / "release/results/summary.md", out)
+    shutil.copy(TREEBANK.parent / "release-0.1/results/summary.md", out)
     for path in out.glob("tables/methods.*"):
         path.unlink()
     names = [name for name in json.loads((out / "outputs.json").read_text())["hashes"] if "/" in name]
