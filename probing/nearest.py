@@ -26,6 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--literal", action="store_true", help="take PHRASE as text, though it is a file's name"
     )
     parser.add_argument("--among", dest="input", required=True, metavar="INPUT", help=flags.INPUT_HELP)
+    parser.add_argument("--among-columns", dest="columns", metavar="NAME=HEADER,...", help="as --columns")
     parser.add_argument("--top", "-k", type=whole_number(1), default=10, metavar="N", help="(default: 10)")
     parser.add_argument("--by-cosine", action="store_true", help="rank by the vectors alone")
     flags.add_input_flags(parser)

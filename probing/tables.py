@@ -4,7 +4,7 @@ Nothing is evaluated, and no data, model or network is needed.
 
 examples:
   phrase-probe tables --out results
-  phrase-probe tables --rows bert appendix majority --rename BERT-base=BERT   for a paper, into results/paper
+  phrase-probe tables --rows bert ELMo-mini majority --rename BERT-base=BERT   for a paper, into results/paper
 """
 
 from __future__ import annotations

@@ -102,6 +102,6 @@ def arrange_help(parser: argparse.ArgumentParser, command: Command) -> None:
         common._group_actions.append(action)
     parser._action_groups = [positionals, common, *groups]
 
-    layout = parser.formatter_class(parser.prog)
+    layout = argparse.HelpFormatter(parser.prog)
     layout.add_usage(None, [a for a in parser._actions if a.required or not a.option_strings], [], "")
     parser.usage = f"{layout.format_help().strip()} [FLAG ...]"

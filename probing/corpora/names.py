@@ -53,6 +53,8 @@ class Names:
         """The names in any file of phrases. `reading` has the other fields of `ReadOptions`."""
         named, others = divided_columns(columns)
         file = read_phrases(source, context=False, columns=others or None, **reading)
+        for name, header in named.items():
+            log.info("%s is read from the column %s", name, header)
         rows = [(row.cells, row.phrase, row.problem) for chunk in file.chunks() for row in chunk]
         table = pd.DataFrame([cells for cells, _, _ in rows], columns=list(file.header), dtype=object)
         phrases = ["" if problem else " ".join(phrase.split()) for _, phrase, problem in rows]
@@ -168,7 +170,9 @@ def read_dictionary(source: Source, columns: str | None, options: ReadOptions) -
     try:
         names = Names.read(source, columns=columns, encoding=options.encoding, skip_bad=options.skip_bad)
     except Malformed as error:
-        raise Malformed(error.file, error.line, error.cause.replace("--columns", "--among-columns")) from None
+        # The reader's advice names the flags of the data.
+        cause = error.cause.partition(", or take")[0].replace("--columns", "--among-columns")
+        raise Malformed(error.file, error.line, cause) from None
     for row in names.file.first_problems if names.file else ():
         raise Malformed(row.file, row.line, row.problem)
     return names
