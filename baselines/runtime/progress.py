@@ -174,9 +174,8 @@ class RunBar:
             return
         left, elapsed, self._drawn = self.seconds_left(), now - self._began, now
         is_measured = sum(self._predicted.values()) > _MEASURED_SHARE * self._total
-        texts = [" to ".join(duration(factor * left) for factor in _LEFT_RANGE) + " left"] * is_measured + [
-            self._label
-        ]
+        least, most = (duration(factor * left) for factor in _LEFT_RANGE)
+        texts = [f"{least} to {most} left"] * is_measured + [self._label]
         bar.set_postfix_str(", ".join(texts), refresh=False)
         # Where the time left has grown, the bar goes on more slowly, to end with the run.
         share, onward = elapsed / (elapsed + left), bar.n + (1 - bar.n) * passed / (passed + left)

@@ -73,7 +73,7 @@ def run_here(config: RunConfig) -> int:
         text = format_records(list(result.records.values()))
     else:
         caution = "\n\n--quick scores a few sentences: it checks the set-up, and cannot rank models"
-        # The comparison's own answer says so.
+        # The comparison's answer has such a sentence already.
         text = headline(config.out) + caution * (config.quick and config.protocol == "suite")
     try:
         print(text, flush=True)
