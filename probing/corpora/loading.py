@@ -92,8 +92,16 @@ def load_dataset(
         runtime: the cache folder, and whether NLTK's corpora may be downloaded.
         reading: fields of `ReadOptions`, such as `encoding` and `skip_bad`.
     """
-    reading |= {"among": among, "among_columns": among_columns}
-    corpus = load_corpus(data, train=train, dev=dev, test=test, runtime=runtime, **reading)
+    corpus = load_corpus(
+        data,
+        train=train,
+        dev=dev,
+        test=test,
+        among=among,
+        among_columns=among_columns,
+        runtime=runtime,
+        **reading,
+    )
     return corpus.dataset(name, punctuation, split_seed)
 
 

@@ -160,6 +160,7 @@ class Comparison:
         self.testable = setup.split != "dev" and self.measure.counted and not (task and task.control_of)
         on_dev = [entry.choice.on_dev for entry in self.scored if entry.choice.on_dev]
         self.best = self.entry(family(best_on_dev(on_dev).row)) if on_dev and self.testable else None
+        self._among: dict[tuple[Entry, ...], Comparison] = {}
 
     def entry(self, key: FamilyKey) -> Entry | None:
         """The entry of a family, if it has one."""
@@ -214,7 +215,9 @@ class Comparison:
 
     def among(self, entries: Sequence[Entry]) -> Comparison:
         """The comparison of these entries alone, so that its tests are corrected for their pairs only."""
-        return Comparison(self.results, self.setup, [entry.choice for entry in entries], self.grid)
+        if (key := tuple(entries)) not in self._among:
+            self._among[key] = Comparison(self.results, self.setup, [e.choice for e in entries], self.grid)
+        return self._among[key]
 
     def gap(self, first: Entry, second: Entry | None) -> Gap | None:
         """The test among `pairs` between two entries, seen from the first."""

@@ -77,9 +77,8 @@ def test_a_checkpoint_gives_the_vectors_that_it_gave():
     assert np.allclose(encoder.encode([words], [[(0, 2), (1, 4)]]), np.load(SECOND / "cells.npy"), atol=1e-5)
 
 
-def test_a_training_folder_goes_on_as_it_would_have(command, tmp_path, monkeypatch):
+def test_a_training_folder_goes_on_as_it_would_have(command, tmp_path):
     run = shutil.copytree(SECOND / "run", tmp_path / "run")
-    monkeypatch.chdir(TEXT.parent)
     flags = "--hard-chart --codes 3 --size 4 --batch-size 2 --eval-every 2 --no-dev --device cpu --steps 4"
     assert command("train", *flags.split(), "--text", TEXT, "--word-vectors", VECTORS, "--out", run)[0] == 0
     found, expected = map(read_checkpoint, (run / "last.safetensors", SECOND / "step-4.safetensors"))
