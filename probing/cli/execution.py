@@ -72,9 +72,7 @@ def run_here(config: RunConfig) -> int:
     elif config.protocol == "run":
         text = format_records(list(result.records.values()))
     else:
-        caution = "\n\n--quick scores a few sentences: it checks the set-up, and cannot rank models"
-        # The comparison's answer has such a sentence already.
-        text = headline(config.out) + caution * (config.quick and config.protocol == "suite")
+        text = headline(config.out)
     try:
         print(text, flush=True)
     except BrokenPipeError:  # Nobody reads it any more, but the run still ends with its own exit status.

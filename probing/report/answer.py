@@ -13,6 +13,7 @@ from probing.report.findings import inconsistencies, split_size
 from probing.report.leaderboard import leaderboard
 from probing.report.table import Blocks, Cells, Figure, Note, figure, table
 from probing.report.wording import (
+    TOO_SMALL,
     DatasetView,
     caveats,
     joined,
@@ -168,7 +169,7 @@ def _points(data: DatasetView, comparison: Comparison) -> Iterator[Cells]:
 
 def _limits(data: DatasetView) -> Iterator[str]:
     if data.name.endswith(QUICK):
-        yield "This sample is too small to rank models."
+        yield TOO_SMALL
     if ours := [e.name for c in data.asked.values() for e in data.ranked(c) if is_our_training(e.family)]:
         yield f"We trained {listing(ours)} ourselves, on a small budget: the weights are not the paper's."
     for comparison in data.asked.values():

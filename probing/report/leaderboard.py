@@ -16,7 +16,18 @@ from baselines.runtime.files import write_atomically
 from probing.records.formats import from_content, to_content
 from probing.records.schema import COSTS, FORMAT_VERSION, QUICK, Record, Row
 from probing.report.table import Blocks, Cells, Yours, figure, table
-from probing.report.wording import bold, caveats, count, heading, joined, listing, number, setup_title, slug
+from probing.report.wording import (
+    TOO_SMALL,
+    bold,
+    caveats,
+    count,
+    heading,
+    joined,
+    listing,
+    number,
+    setup_title,
+    slug,
+)
 from probing.statistics.comparisons import Comparison, Entry, Results, kind
 from probing.statistics.selection import FamilyKey, family, grouped, pool_order, row_order, sweep_setup
 from probing.status import status
@@ -222,6 +233,8 @@ def standings(board: Leaderboard) -> Blocks:
         mean += ", of the models that ran the same ones." if 0 < len(rivals) < len(ranked) - 1 else "."
         lead = f"the highest mean test score, {mean} Differences between means are not tested."
         yield f"{first.label()} has {lead if rivals else f'a mean test score of {mean}'}"
+    if any(comparison.setup.dataset.endswith(QUICK) for comparison in board.tasks.values()):
+        yield TOO_SMALL
     rows = [_scores_row(standing, board) for standing in board.standings]
     metrics = (
         f"{board.titles[task]}: {c.measure.title} on {c.setup.dataset}" for task, c in board.tasks.items()

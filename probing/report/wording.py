@@ -18,6 +18,7 @@ from probing.statistics.selection import grouped, is_our_training, principals, s
 # These have columns in the table of other probes. Their examples are drawn by --seed.
 SIDE_TASKS = ("detect", "control")
 SUBWORDS = {"mean": "word pooling", "pieces": "subword pooling"}
+TOO_SMALL = "This sample is too small to rank models."
 TIED = "† Not significant (paired tests, Holm-corrected, 5% level)."
 UNSETTLED = "‡ Between two checkpoints, and not shown to hold over training seeds."
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
@@ -167,13 +167,18 @@ class Needs:
     """What a sweep's batches take. A text that a model reads for several of them counts once.
 
     Attributes:
-        disk: the bytes that the cache gains.
         model_memory: as in `Estimate`.
     """
 
     def __init__(self, sweep: Sweep) -> None:
-        self._source, self.disk, self.model_memory = sweep.source, 0, 0
+        self._source, self.model_memory = sweep.source, 0
         self._seen: set[object] = set()
+        self._sizes: Counter[object] = Counter()
+
+    @property
+    def disk(self) -> int:
+        """The bytes that the cache gains."""
+        return self._sizes.total()
 
     def add(self, batch: Batch) -> dict[Row, Cost]:
         """The cost of each of the batch's steps, under its first row. The first step also reads the texts."""
@@ -181,9 +186,10 @@ class Needs:
         cost: dict[str, float] = defaultdict(float)
         for (owner, text), need in cache_needs(self._source, batch.encoders, batch.span_sets).items():
             size, encoder, sentences = need
+            # A later batch may add layers or spans to a text's file.
+            self._sizes[owner, text] = max(size, self._sizes[owner, text])
             if not size or not self._is_new(owner, text):
                 continue
-            self.disk += size
             if not hasattr(encoder, "trees"):
                 cost["hidden states"] += _forward_operations(encoder, sentences)
             elif self._is_new("charts", getattr(encoder, "chart_key", owner), text):

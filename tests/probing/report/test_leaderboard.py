@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from probing.records.schema import Record
+from probing.records.schema import QUICK, Record
 from probing.records.store import Store
 from probing.report import headline, write_all
 from probing.report.answer import leaders
@@ -11,6 +11,7 @@ from probing.report.csv_files import all_frames, read_csv
 from probing.report.folder import Folder
 from probing.report.leaderboard import leaderboard, standings, suite_records, write_published
 from probing.report.table import Table, Yours
+from probing.report.wording import TOO_SMALL
 from probing.statistics.comparisons import Results
 from probing.tasks import SUITE, TASKS
 from scripts import pack_leaderboard
@@ -219,3 +220,12 @@ def test_a_score_from_an_unfinished_sweep_says_so():
     assert frame.variants_not_run.to_dict() == dict.fromkeys(frame.index, 0) | {BERT: 1}
     for records, is_named in ([*OURS, *waiting], True), (OURS, False):
         assert ("BERT-base" in " ".join(scores_table(records).notes)) == is_named
+
+
+def test_a_quick_sample_is_flagged_in_the_report_and_on_the_screen(tmp_path):
+    quick = [replace(r, row=replace(r.row, dataset=r.row.dataset + QUICK)) for r in YOURS]
+    for name, records in {"whole": YOURS, "quick": quick}.items():
+        store(out := tmp_path / name, records)
+        write_all(out)
+        for text in headline(out), (out / "report.html").read_text():
+            assert (TOO_SMALL in text) == (records is quick)

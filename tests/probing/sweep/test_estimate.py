@@ -72,3 +72,16 @@ def test_the_memory_estimate_counts_the_models_weights(run, tiny_bert, tmp_path)
 
     assert gigabytes() == 2.5
     assert 0 < gigabytes("--model", large) - 4 * weights / 1e9 < 2.5
+
+
+def test_the_disk_estimate_counts_the_layers_that_a_later_step_adds(config):
+    def disk(*layers):
+        [first] = plan(config(layers[0]))
+
+        def follow(fill):
+            for layer in layers:
+                fill([replace(row, layer=layer) for row in first.rows if row.layer], layer)
+
+        return estimate([replace(first, follow=follow)]).disk
+
+    assert disk("1", "2") == 2 * disk("1") > 0
