@@ -1,7 +1,7 @@
 """`match` beside RapidFuzz, TF-IDF and sentence-transformers, on the same names.
 
   python -m benchmarks.matching accuracy     the suite's AutoFJ tables: accuracy, calibration and duplicates
-  python -m benchmarks.matching others       model-labelled lists, and any given by --melo and --obo
+  python -m benchmarks.matching others       model-labelled lists, and those of --melo, --obo and --abt-buy
   python -m benchmarks.matching encoding     names a second, against sentence-transformers
   python -m benchmarks.matching scale --names FILE     10,000 names against 100,000, and a tenth of that
 
@@ -24,6 +24,7 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from rapidfuzz import fuzz, process, utils
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.metrics import pair_confusion_matrix
@@ -137,6 +138,10 @@ def other_tables(args: argparse.Namespace) -> dict[str, Table]:
         for query, text in queries:
             if query in right:
                 pairs[folder.name][right[query]].append(text)
+    if args.abt_buy:
+        abt, buy = (pd.read_csv(args.abt_buy / f"AbtBuy_{shop}.csv") for shop in ("Abt", "Buy"))
+        for key, title in abt.drop_duplicates("unique_id", keep=False)[["unique_id", "title"]].values:
+            pairs["Abt-Buy"][title] = list(buy.title[buy.unique_id == key])
     tables = {}
     for name, entries in pairs.items():
         asked = [(text, row) for row, variants in enumerate(entries.values()) for text in variants]
@@ -193,6 +198,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--peer", default=DEFAULT.model, help="sentence-transformers' model; '' for no peers")
     parser.add_argument("--melo", nargs="+", type=Path, default=[], metavar="DIR", help="datasets of MELO")
     parser.add_argument("--obo", nargs="+", type=Path, default=[], metavar="FILE", help="ontologies")
+    parser.add_argument("--abt-buy", type=Path, metavar="DIR", help="holds it as dedupe-examples does")
     parser.add_argument("--names", type=Path, metavar="FILE", help="for scale: a name on each line")
     parser.add_argument("--sizes", nargs="+", type=int, default=[10_000, 100_000], help="of the dictionaries")
     flags.add_encoder_flags(parser)

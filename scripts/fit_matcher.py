@@ -194,6 +194,9 @@ def fit(data: Sequence[Sample]) -> Coefficients:
     # Dev has too few names with another label, such as `Serie B` for `Serie A`, to give that its own weight.
     for name in ("variant present", "paraphrase present", "duplicate"):
         fitted[name] = {**fitted[name], "other label": fitted[name]["conflict"]}
+    # It has no products either. A shared code ranks as an acronym does. It is no proof of a match, since a
+    # camera's case has the camera's code.
+    fitted["variant"] = {**fitted["variant"], "same code": fitted["variant"]["acronym"]}
     return {name: {key: round(float(w), 2) for key, w in weights.items()} for name, weights in fitted.items()}
 
 

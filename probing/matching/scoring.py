@@ -40,6 +40,8 @@ _OPPOSITES = re.compile(
 # So does a letter on its own, as in `hepatitis B`, `Audi A4` and `C++`, and a word that one name denies.
 _LABEL = re.compile(r"(?<![^\W\d])[a-zα-ω](?![^\W\d])[+#]*")
 _DENIED = re.compile(r"\b(?:non ?|un|not |without )(\w{4,})")
+# A model's or part's code has letters and digits, yet is no quantity (`500mg`) or numbered word (`covid19`).
+_CODE = re.compile(r"(?=[a-z\d]{5})(?=.*[a-z]\d)(?=.*\d{3}|.*\d[a-z])[a-z\d]+")
 _NO_INITIAL = frozenset({"of", "the", "and", "for", "de"})
 # Words that say nothing of which thing is meant, though a short list cannot show that they are common.
 _FILLERS = _NO_INITIAL | {"inc", "incorporated", "corp", "corporation", "co", "company", "ltd", "limited"}
@@ -68,6 +70,7 @@ class _Spelling(NamedTuple):
     opposites: frozenset[str]
     labels: frozenset[str]
     denied: frozenset[str]
+    codes: frozenset[str]
 
 
 def with_features(
@@ -77,8 +80,9 @@ def with_features(
     frequency = Counter(word for name in dictionary.plain for word in set(_WORD.findall(name)))
     highest_idf = 1 + math.log(1 + len(dictionary.names))
 
-    def spelling(text: str) -> _Spelling:
-        words = _WORD.findall(text)
+    def spelling(name: str) -> _Spelling:
+        words = _WORD.findall(text := plain(name))
+        typed = [plain(word).replace(" ", "") for word in name.split() if not word.isalpha()]
         content = [word for word in words if word not in _FILLERS] or words
         numbers = {_number(*parts) for parts in re.findall(r"(\d{1,100})(\.\d+)?", text)}
         return _Spelling(
@@ -92,12 +96,13 @@ def with_features(
             frozenset(word for groups in _OPPOSITES.findall(text) for word in groups if word),
             frozenset(_LABEL.findall(text)),
             frozenset(_DENIED.findall(text)),
+            frozenset(filter(_CODE.fullmatch, (*words, *typed))),
         )
 
-    spelling_of_row = cache(lambda row: spelling(dictionary.plain[row]))
+    spelling_of_row = cache(lambda row: spelling(dictionary.names[row]))
     for found in dictionary.search(names, count, by_cosine):
         rows = [
-            _spelling_features(spelling(plain(name)), list(map(spelling_of_row, rows)))
+            _spelling_features(spelling(name), list(map(spelling_of_row, rows)))
             for name, rows in zip(found.names, found.rows.tolist(), strict=True)
         ]
         features = {key: np.array([row[key] for row in rows], float) for key in rows[0]}
@@ -131,6 +136,7 @@ def _spelling_features(name: _Spelling, entries: list[_Spelling]) -> dict[str, A
     missing, extra = missing * (edits > 0), extra * (edits > 0)
     conflict = np.array([_conflict(name, entry) for entry in entries])
     other_label = np.array([_differ(name.labels, entry.labels) for entry in entries])
+    same_code = np.array([_has_code_of(name, entry) or _has_code_of(entry, name) for entry in entries])
     may_be_typo = ~(conflict | other_label) & [name.numbers == entry.numbers for entry in entries]
     return {
         "shared word": (rarity * in_entry**2).max(0),
@@ -142,6 +148,8 @@ def _spelling_features(name: _Spelling, entries: list[_Spelling]) -> dict[str, A
         "one edit": (edits == 1) & (len(name.content) > 4) & may_be_typo,
         "acronym": [max(_acronym(name, entry), _acronym(entry, name)) for entry in entries],
         "same numbers": [bool(name.numbers) and name.numbers == entry.numbers for entry in entries],
+        # A code that many candidates have is a series', and says less.
+        "same code": (same_code & ~(conflict | other_label)) / max(1, same_code.sum()),
         "conflict": conflict,
         "other label": other_label & ~conflict,
     }
@@ -157,6 +165,13 @@ def _acronym(short: _Spelling, long: _Spelling) -> float:
             for word in short.words
         )
         / 2
+    )
+
+
+def _has_code_of(a: _Spelling, b: _Spelling) -> bool:
+    """Whether whole words of `a` spell a code of `b`, as `KX-TS208W` and `KX TS208W` spell `KXTS208W`."""
+    return any(
+        re.search(rf"\b{' ?'.join(code)}\b", " ".join(a.words)) for code in b.codes if code in a.letters
     )
 
 

@@ -116,6 +116,13 @@ def test_blocked_search_gives_the_scores_of_the_whole_matrices(monkeypatch, syno
         ("Warfarin 2,5 mg", ["Warfarin 2.5 mg", "Warfarin 25 mg", "Warfarin 50 mg"], 0.8, 1),
         ("nonsmall cell lung cancer", ["non-small cell lung cancer", "small cell lung cancer"], 0.8, 1),
         ("Hepatitus B", ["Hepatitis B", "Hepatitis C", "asthma"], 0.7, 1),
+        (
+            "Panasonic KX-TS208W Corded Phone",
+            ["Panasonic KXTS208W", "Panasonic Corded Phone KXTS3282B"],
+            0.5,
+            1,
+        ),
+        ("Epson T078320 Magenta Ink Cartridge", ["Epson 78 T078320", "Epson Magenta Ink Cartridge"], 0.3, 1),
         ("banana", ["lawyer"], 0, 0.15),
         # The model has one vector for all words of a script that it does not know.
         ("มหิดล", ["กรุงเทพ"], 0, 0.15),
@@ -133,6 +140,7 @@ def test_the_first_entry_is_chosen_with_a_sensible_probability(match, name, entr
         ("Lorazepam 0.5 mg", "Lorazepam 5 mg"),
         ("Python 3.1", "Python 3.10"),
         ("Hepatitis C", "Hepatitis B"),
+        ("Samsung SM-G991 128GB", "Samsung SM-G991 256GB"),
         ("Audi A4", "Audi S4"),
         ("non-Hodgkin lymphoma", "Hodgkin lymphoma"),
         ("stable angina", "unstable angina"),

@@ -13,6 +13,11 @@ def test_an_answer_at_the_threshold_is_kept():
     assert rows["0.99"] == ["0", "0.0", "–"]
 
 
+def test_a_low_threshold_is_shown_if_it_drops_an_answer():
+    rows = rows_of(coverage_table([0.15, 0.25, 0.9], [False, True, True]))
+    assert "0.1" not in rows and rows["0.2"] == ["2", "66.7", "100.0"]
+
+
 def test_recall_counts_what_got_no_answer():
     assert rows_of(coverage_table([0.6, 0.9], [True, True], relevant=8))["0.7"] == [
         "1",
