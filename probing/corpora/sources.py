@@ -125,7 +125,7 @@ class TextFile:
                 stack.callback(lambda: text.closed or text.detach())
                 for number, line in enumerate(iter(partial(text.readline, MAX_LINE + 1), ""), 1):
                     if "\0" in line:
-                        raise NotText(f"{name} is not a text file: it holds zero bytes")
+                        raise NotText(f"{name} is not a text file: it holds NUL bytes")
                     if len(line) > MAX_LINE:
                         cause = f"the line is longer than the limit of {MAX_LINE:,} characters"
                         raise UserError(f"{name}, line {number}: {cause}")
@@ -319,7 +319,7 @@ class ReadOptions:
         encoding: of files that are not UTF-8 or UTF-16.
         skip_bad: leave out and count malformed sentences, where otherwise the first is an error.
         function_tags: keep `NP-SBJ` apart from `NP`. Indices go either way.
-        split_lemmas: read a leaf `word-lemma` as `word`.
+        split_lemmas: read a leaf `word-lemma` or `word lemma` as `word`.
         label_column: the column of a CoNLL file that holds the spans, from 1.
         as_trees: treat spans from columns or JSON Lines as a treebank's.
         format: one of `FORMATS`. By default each file's content tells.

@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 
 from baselines.errors import UserError
@@ -39,6 +40,9 @@ NESTED = re.compile(r"^[^\S\n]*\(\s*([^\s()]+\s*)?\(", re.M)
 _NOT_TEXT = frozenset({"-NONE-", "-none-", "-DFL-", "ID", "CODE", "METADATA"})
 _TRACE = re.compile(r"\*([A-Z?]+\*(-\d+)?|-\d+)")
 _ODD_LEAF = re.compile(r"\((?:META\s|(?i:lemma)\s|[^\s()]+\s*\))")
+_SPACED_LEAF = re.compile(r"\(\s*[^\s()]+\s+[^\s()]+\s+[^\s()]")
+# Among so many phrases of untagged words, lengths would differ.
+_MANY_LEAVES = 20
 _PENN_OPEN_CLASS = re.compile(r"NNP?S?|CD|JJ|RB|IN|FW|VB[DGNPZ]?")
 _ABOUT_THE_TREE = ("ID", "URL", "COMMENT")
 
@@ -273,7 +277,11 @@ def _sentences(file: InputFile) -> Iterator[Sentence]:
     _refuse_other_notations(trees[:50])
     if _ODD_LEAF.search(file.text):
         _standardise(trees)
-    normaliser = _Normaliser(trees, file.options, file.faults)
+    options = file.options
+    if _SPACED_LEAF.search(file.text) and _drop_spaced_lemmas(trees, file):
+        # The hyphens that remain are the words' own.
+        options = replace(options, split_lemmas=False)
+    normaliser = _Normaliser(trees, options, file.faults)
     for tree in parsed:
         if isinstance(tree, Malformed):
             file.faults.reject(tree)
@@ -484,6 +492,35 @@ def _drop_lemma(node: Node) -> None:
     notes = [child for child in node.children if isinstance(child, Node)]
     if any(note.label.lower() == "lemma" for note in notes) and all(map(_is_leaf, notes)):
         node.children = [" ".join(child for child in node.children if isinstance(child, str))]
+
+
+def _drop_spaced_lemmas(trees: Sequence[RawTree], file: InputFile) -> bool:
+    """Reduce CESS's `(TAG word lemma)` to the word, if nearly all leaves are so. Returns whether they are.
+
+    Trees without tags have `(NP the cat)` too, but only a lemma often repeats the word before it.
+    """
+    nodes = [node for tree in trees for node in tree.root.walk() if node.label not in _NOT_TEXT]
+    traces = {node for node in nodes if node.word and _is_historical_empty(node.word)}
+    worded = [n for n in nodes if n not in traces and any(isinstance(child, str) for child in n.children)]
+    [(width, count)] = Counter(len(n.children) for n in worded if _is_leaf(n)).most_common(1) or [(0, 0)]
+    if width < 2 or count < 0.9 * len(worded):
+        return False
+    leaves = {n: list(map(str, n.children)) for n in worded if _is_leaf(n) and len(n.children) == width}
+    repeats = sum(word.lower() == lemma.lower() for word, lemma, *_ in leaves.values())
+    if not file.options.split_lemmas:
+        if repeats > max(1, count / 5):
+            file.doubt("leaves are read as (TAG word lemma), without the lemma", trees[0].line)
+        elif count < _MANY_LEAVES:
+            return False
+        else:
+            cause = f"nearly all leaves have {width} words, as in (TAG word lemma)"
+            advice = "Give --split-lemmas to read the first alone. If all are words, give each a tag"
+            raise UserError(f"{file.name}, line {trees[0].line}: {cause}. {advice}")
+    for node in leaves:
+        del node.children[1:]
+    for node in traces:
+        node.label = "-NONE-"
+    return True
 
 
 def _unwrap_words(nodes: Sequence[Node]) -> None:

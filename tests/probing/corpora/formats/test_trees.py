@@ -71,6 +71,28 @@ def test_lemmas_are_split_on_request(write, caplog):
     assert "--split-lemmas" in caplog.text
 
 
+@pytest.mark.parametrize("split_lemmas", [False, True])
+@pytest.mark.parametrize("more", ["", " f=s"])
+def test_a_lemma_after_a_space_is_no_word(write, more, split_lemmas):
+    text = "( (S (sn.e *0*) (v Vio ver#) (sn (d el el#) (n ex-rey ex-rey#)) (Fp . .#)))".replace("#", more)
+    [sentence] = read_trees(write(text), split_lemmas=split_lemmas)
+    assert (sentence.words, sentence.tags) == (("Vio", "el", "ex-rey", "."), ("v", "d", "n", "Fp"))
+    assert sentence.spans == ((0, 4, "S"), (1, 3, "sn"))
+
+
+def test_leaves_that_may_be_two_words_or_have_a_lemma_need_the_flag(write):
+    path = write("(S (n cats cat) (v sat sit))\n" * 10)
+    with pytest.raises(UserError, match="line 1.*--split-lemmas"):
+        read_trees(path, skip_bad=True)
+    assert read_trees(path, split_lemmas=True)[0].words == ("cats", "sat")
+
+
+def test_trees_without_tags_keep_every_word(write):
+    path = write("(S (NP the cat) (VP said (X bye bye)))\n" * 20)
+    assert read_trees(path)[0].words == ("the", "cat", "said", "bye", "bye")
+    assert read_trees(write("(S (NP the cat) (VP sat down))"))[0].words == ("the", "cat", "sat", "down")
+
+
 @pytest.mark.parametrize(
     "text, words, warning",
     [
