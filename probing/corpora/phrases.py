@@ -12,6 +12,7 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import chain, islice
 from tempfile import SpooledTemporaryFile
+from textwrap import shorten
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from baselines.errors import UserError
@@ -25,7 +26,7 @@ from probing.corpora.formats.annotations import (
     splits_word,
 )
 from probing.corpora.formats.phrase_tables import find_columns, label_reader, marked_row
-from probing.corpora.formats.tables import InputTable, report_sheets
+from probing.corpora.formats.tables import InputTable, possible_tables, report_sheets
 from probing.corpora.raw_text import place_spans, whole_phrase
 from probing.corpora.sources import (
     STANDARD_INPUT,
@@ -37,7 +38,7 @@ from probing.corpora.sources import (
     without_ends,
 )
 from probing.corpora.splits import Document
-from probing.corpora.types import FaultLog, Malformed, NotACorpus, Sentence, Span
+from probing.corpora.types import FaultLog, Malformed, NotACorpus, Sentence, Span, shown
 
 _PROBLEMS_KEPT = 10
 _BYTES_IN_MEMORY = 1 << 20
@@ -168,6 +169,8 @@ def _all_rows(
         return
     for file in files:
         match = identify(file)
+        if match.format == "text":
+            _refuse_table(file)
         log.info("%s: read as %s", file.name, FORMATS[match.format].title)
         if match.format == "table":
             report_sheets(file, match.found)
@@ -277,12 +280,19 @@ class _SplitText:
         return sentences[home].words, span
 
 
-def _listed_rows(file: InputFile) -> Iterator[PhraseRow]:
+def _refuse_table(file: InputFile) -> None:
+    """Refuse a table that passes for plain text only because none of its columns is known."""
     is_table = file.is_table or 2 * sum("\t" in line for line in file.filled) > len(file.filled)
     if file.filled and (file.options.columns or (is_table and not file.options.format)):
-        cause = "no header has the column phrase, or text, start and end"
+        # A title may stand above the header.
+        headers = (list(filter(None, table.header)) for table in possible_tables(file)[0])
+        found = shorten(", ".join(map(shown, max(headers, key=len, default=[""]))), 300)
+        cause = f"no header has the column phrase, or text, start and end. Found: {found}"
         advice = "Name yours with --columns, as in phrase=Term, or take each line whole with --format text"
         raise Malformed(file.name, 1, f"{cause}. {advice}")
+
+
+def _listed_rows(file: InputFile) -> Iterator[PhraseRow]:
     for number, line in enumerate(without_ends(file.stream()), 1):
         if line.strip():
             yield _alone(PhraseRow(file.name, number, (line,), line.strip()))

@@ -71,6 +71,8 @@ _KEY_CELL = re.compile(r"\S*(\d|://)\S*|[A-Z_.:-]*")
 # Among so many rows, classes would repeat.
 _MANY_ROWS = 20
 _NUMBER = re.compile(r"[\s\d.,+-]*")
+# A price, share, date or time: digits and signs, perhaps beside a currency's code.
+_AMOUNT = re.compile(r"([A-Z]{3} )?\W*\d[\W\d]*( [A-Z]{3})?")
 
 log = logging.getLogger(__name__)
 
@@ -163,7 +165,10 @@ def _by_elimination(table: InputTable, known: Mapping[str, list[tuple[int, int]]
         return None
     taken = {index for columns in known.values() for _, index in columns}
     spare = [index for index in _spare(table) if index not in taken]
-    return spare[0] if len(spare) == 1 and _varies(table, spare[0]) else None
+    if len(spare) != 1 or not _varies(table, spare[0]):
+        return None
+    filled = [cell for cells in table.sample if (cell := cells[spare[0]].strip())]
+    return None if 2 * sum(bool(_AMOUNT.fullmatch(cell)) for cell in filled) > len(filled) else spare[0]
 
 
 def _varies(table: InputTable, column: int) -> bool:

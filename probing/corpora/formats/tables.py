@@ -153,8 +153,10 @@ def single_columns(file: InputFile, name: str) -> list[InputTable]:
         ]
     unquoted = _QUOTED.sub("", "".join(file.head))
     separator = "\t" if file.suffix == ".tsv" else _separator_of(unquoted)
-    lines = [line.strip(f"{separator} \r\n") for line in unquoted.splitlines() if line.strip()]
-    if 2 * sum(separator in line for line in lines) > len(lines):
+    lines = [line for line in unquoted.splitlines() if line.strip()]
+    # A second column may be empty in all but its header.
+    has_two_cells = any(separator in line.strip(f"{separator} ") for line in lines)
+    if has_two_cells and 2 * sum(separator in line for line in lines) > len(lines):
         return []
     has_preamble = bool(file.head and re.fullmatch(r"(```\w*|sep=.)\s*", file.head[0]))
 

@@ -54,6 +54,7 @@ def test_rows_keep_their_cells_and_lines(write):
         ("a.csv", "My list\n\nphrase\ncat\n", ["cat"]),
         ("a.csv", "```csv\ncat\ndog\n```\n", ["cat", "dog"]),
         ("a.csv", "id,drug\n1,aspirin\n2,codeine\n", ["aspirin", "codeine"]),
+        ("a.csv", "id,part\n1,KX-620\n2,3M\n3,7-11\n", ["KX-620", "3M", "7-11"]),
         ("a.tsv", "a, b\nc, d\n", ["a, b", "c, d"]),
         ("a.txt", "vitamin B\nvitamin C\ntype O\nplan B\n", ["vitamin B", "vitamin C", "type O", "plan B"]),
         ("a.txt", "vitamin B\nvitamin C\n\ntype O\n", ["vitamin B", "vitamin C", "type O"]),
@@ -117,6 +118,22 @@ def test_a_single_column_of_a_workbook_or_parquet_file(tmp_path):
 def test_several_unknown_columns_are_asked_for(write, name):
     with pytest.raises(UserError, match="--columns"):
         read_phrases(write("aspirin\tpill\ncodeine\tsyrup\n", name))
+
+
+@pytest.mark.parametrize(
+    ("header", "rows"),
+    [
+        ("vendor,country", "Shell,NL\nSiemens,DE\n"),
+        ("unique_id,price", "1,\n2,\n3,\n4,$5\n"),
+        ("id,price", '1,$44.00\n2,"1.029,00 €"\n3,\n4,unknown\n'),
+        ("id,price", "1,USD 44\n2,29 EUR\n"),
+        ("id,sold", "1,01/02/2024 10:30\n2,02/02/2024 9:00\n"),
+    ],
+)
+def test_a_table_with_no_column_of_phrases_is_refused_with_its_headers(write, header, rows, caplog):
+    with pytest.raises(UserError, match=".*".join([*header.split(","), "--columns"])):
+        read_phrases(write(f"{header}\n{rows}", "a.csv"))
+    assert not caplog.text
 
 
 @pytest.mark.parametrize("name", ["export.json", "export.txt"])
