@@ -162,6 +162,8 @@ def _in_file(file: InputFile) -> Iterator[Headed]:
         return _table_rows(file, tables)
     if named == "text" or not (is_table or file.opening):
         return _paragraphs(file)
+    if not (file.is_binary or file.filled):
+        raise NotACorpus(f"{file.name} is empty")
     try:
         match = identify(file)
     except NotACorpus:

@@ -202,13 +202,13 @@ def split_parts(parts: Mapping[str, Sequence[Document]], seed: int, by_phrase: b
     if named.dev:
         return Split(train, dev, test, named.method)
     (train, dev, left_out), how = _hold_out(named.train, 1, seed, by_phrase)
-    return Split(train, dev, test, f"{named.method}; dev is a tenth of train, {how}", True, left_out)
+    return Split(train, dev, test, f"{named.method}; dev is taken from train, {how}", True, left_out)
 
 
 def random_split(documents: Sequence[Document], seed: int, by_phrase: bool) -> Split:
     """A seeded tenth each for dev and test, whatever the documents are called."""
     (train, dev, test, left_out), how = _hold_out(documents, 2, seed, by_phrase)
-    return Split(train, dev, test, f"a tenth each for dev and test, {how}", True, left_out)
+    return Split(train, dev, test, how, True, left_out)
 
 
 def named_parts(parts: Mapping[str, Sequence[Document]]) -> NamedParts | None:

@@ -296,6 +296,8 @@ def gather(texts: Sequence[Annotated]) -> list[Document]:
         if (first := firsts.setdefault((key, side), annotated)).file is not file:
             split, group = split or first.split, group or first.group
         home, spans = found.setdefault((key, side, split, group), (annotated, {}))
+        if home is not annotated and not annotated.table:
+            file.doubt("a record repeats an earlier one's text, and the two count as one", line)
         for mark in marks:
             label = plain.get(mark.label, mark.label)
             vote = _Vote(label, annotated.place, mark.line or line, text[mark.start : mark.end])

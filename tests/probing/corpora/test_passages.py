@@ -118,3 +118,16 @@ def test_a_table_whose_texts_are_all_empty_is_refused(tmp_path):
     (tmp_path / "a.csv").write_text("id,text,note\n1,,Oslo\n2,,Bergen\n")
     with pytest.raises(UserError, match="no text"):
         passages(tmp_path / "a.csv")
+
+
+@pytest.mark.parametrize("content", ["", "\ufeff\r\n"])
+def test_an_empty_table_is_called_empty(write, content):
+    with pytest.raises(UserError, match="a.csv is empty"):
+        read_passages(write(content, "a.csv"))
+
+
+def test_a_repeated_record_is_scored_once_and_its_line_is_named(write, caplog):
+    records = [json.dumps({"text": text, "label": [[0, 3, "x"]]}) for text in ("Ada left", "Bob left") * 2]
+    found = passages(write("\n".join(records), "a.jsonl"), labelled=True)
+    assert [passage.text for passage in found] == ["Ada left", "Bob left"]
+    assert "a.jsonl, line 3, and 1 more" in caplog.text
