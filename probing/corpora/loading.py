@@ -62,6 +62,8 @@ _SAYS_LITTLE = re.compile(
 )
 _BY_USERS = ("table", "similarity", "matching", "export", "brat")
 _MANY_DOCUMENTS = 10
+# Signs such as those of `-1`, `A+` and `C#` are meant.
+_AROUND_A_LABEL = " .,;:!?。、\"'“”‘’()[]"
 
 
 def load_dataset(
@@ -251,9 +253,7 @@ class Corpus:
             cause = f"the {part} split of {self.stem} has no {lacking if sentences else 'sentences'}"
             raise UserError(f"{cause}. It was split {split.method}")
         # The standard splits repeat a few stock phrases, which a user can do nothing about.
-        if self.stem not in CORPORA:
-            _warn_of_overlap(dataset)
-        return dataset
+        return dataset if self.stem in CORPORA else replace(dataset, shared=_shared_with_train(dataset))
 
     def _name(self, seed: int, names_punctuation: bool) -> str:
         """The stem, with a suffix for each option that makes the same files another dataset."""
@@ -304,9 +304,12 @@ def _warn_of_labels(corpus: Corpus) -> None:
     if corpus.format in _BY_USERS:
         spellings = defaultdict(set)
         for label in {span[2] for sentence in corpus.sentences for span in sentence.spans}:
-            spellings[label.casefold()].add(label)
+            key = unicodedata.normalize("NFKC", label).casefold()
+            spellings[key.strip(_AROUND_A_LABEL) or key].add(label)
         if alike := sorted(" and ".join(sorted(labels)) for labels in spellings.values() if len(labels) > 1):
-            log.warning("labels that differ only in case are kept apart: %s", "; ".join(alike))
+            log.warning(
+                "labels that differ only in case, width or punctuation stay apart: %s", "; ".join(alike)
+            )
     sides = {(document.group, document.split) for document in corpus.documents if document.group}
     if divided := [group for group, count in Counter(group for group, _ in sides).items() if count > 1]:
         log.warning("the split column divides a group: %s", shown(min(divided)))
@@ -326,13 +329,16 @@ def _check_format(corpus: Corpus) -> None:
                 raise UserError(f"{document.file.name}: the spans of {words} cross, so they are no tree")
 
 
-def _warn_of_overlap(dataset: Dataset) -> None:
-    seen = {sentence.words for sentence in dataset.train}
+def _shared_with_train(dataset: Dataset) -> dict[str, int]:
+    """How many sentences of dev and of test are also in train, where any are. Each gets a warning."""
+    seen, counts = {sentence.words for sentence in dataset.train}, {}
     for part in ("dev", "test"):
         sentences = getattr(dataset, part)
         if shared := [sentence.words for sentence in sentences if sentence.words in seen]:
             count, example = f"{len(shared):,} of {len(sentences):,}", shown(" ".join(max(shared, key=len)))
             log.warning("sentences shared between train and %s: %s, such as %s", part, count, example)
+            counts[part] = len(shared)
+    return counts
 
 
 def _check_plausible(corpus: Corpus, dropped: int, source: str) -> None:

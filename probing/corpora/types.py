@@ -117,6 +117,7 @@ class Dataset:
         by_phrase: whether cross-validation keeps equal phrases together, as the split of a table does.
         split_seed: what the split was drawn with, which also draws the folds.
         dictionaries: for `matching`, the entries of each.
+        shared: how many sentences of dev and of test are also in train. Built-in corpora are not counted.
     """
 
     name: str
@@ -132,6 +133,7 @@ class Dataset:
     by_phrase: bool = False
     split_seed: int = 0
     dictionaries: Mapping[str, Sequence[Words]] = field(default_factory=dict, repr=False)
+    shared: dict[str, int] = field(default_factory=dict)
 
     @property
     def shortest_span(self) -> int:

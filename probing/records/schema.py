@@ -132,6 +132,7 @@ class Provenance(TypedDict, total=False):
     data_sizes: dict[str, int]  # sentences in each split
     data_split: str
     data_skipped: dict[str, int]
+    data_shared: dict[str, int]  # sentences of dev and of test that are also in train
     fingerprint: str  # of the encoder, before any projection
     about: dict[str, str]  # `PhraseEncoder.about`, and `spacing` if it read raw text as typed
     parser: str  # induced trees: the fingerprint of the encoder whose trees they are

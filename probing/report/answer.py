@@ -16,6 +16,7 @@ from probing.report.wording import (
     TOO_SMALL,
     DatasetView,
     caveats,
+    count,
     joined,
     listing,
     marked,
@@ -33,6 +34,7 @@ _PLAINLY = {
     ("probe", "label"): ("Classifying phrases (linear probe)", "As input to a classifier of phrase labels,"),
     ("cluster", ""): ("Clustering phrases (gold trees)", "When phrases are clustered without their labels,"),
 }
+_SKIPPED_AS_BAD = {"malformed": "malformed sentence", "unreadable files": "unreadable file"}
 
 
 def datasets(results: Results, damaged: Collection[Path] = ()) -> list[DatasetView]:
@@ -87,7 +89,8 @@ def suite_scores(data: DatasetView) -> Blocks:
     """The answer's figure for a dataset of the suite, which has no answer of its own."""
     if not any(map(data.ranked, data.asked.values())):
         yield _scores_figure(data, [c.answering for c in data.headlines.values() if data.ranked(c.answering)])
-        yield Note(joined(*caveats([entry for c in data.headlines.values() for entry in c.entries])))
+        entries = [entry for c in data.headlines.values() for entry in c.entries]
+        yield Note(joined(*dict.fromkeys(_data_limits(data)), *caveats(entries)))
 
 
 def _scores_figure(data: DatasetView, scored: list[Comparison]) -> Figure | None:
@@ -170,6 +173,7 @@ def _points(data: DatasetView, comparison: Comparison) -> Iterator[Cells]:
 def _limits(data: DatasetView) -> Iterator[str]:
     if data.name.endswith(QUICK):
         yield TOO_SMALL
+    yield from dict.fromkeys(_data_limits(data))
     if ours := [e.name for c in data.asked.values() for e in data.ranked(c) if is_our_training(e.family)]:
         yield f"We trained {listing(ours)} ourselves, on a small budget: the weights are not the paper's."
     for comparison in data.asked.values():
@@ -185,6 +189,17 @@ def _limits(data: DatasetView) -> Iterator[str]:
         missing = [entry for entry in comparison.entries if not entry.ok and entry.family in scored]
         yield from (f"{_plainly(comparison)[0]}: {note}" for note in caveats(missing))
     yield from inconsistencies(data)
+
+
+def _data_limits(data: DatasetView) -> Iterator[str]:
+    """For each record, sentences on what its data lacks, and on what its test split shares with train."""
+    for entry in data.done:
+        facts = entry.record.provenance
+        skipped = facts.get("data_skipped", {})
+        if bad := [count(skipped[key], noun) for key, noun in _SKIPPED_AS_BAD.items() if key in skipped]:
+            yield f"The data was read without {listing(bad)}."
+        if not entry.row.folds and (shared := facts.get("data_shared", {}).get("test")):
+            yield f"Train also has {shared:,} of the {count(facts['data_sizes']['test'], 'test sentence')}."
 
 
 def _is_stricter(comparison: Comparison, ranked: list[Entry]) -> bool:

@@ -16,6 +16,7 @@ from probing.statistics.selection import grouped, is_our_training
 
 _DATA_FACTS = {"hash": "Data hash", "sizes": "Sentences", "split": "Split", "skipped": "Skipped"}
 _PROVENANCE = {f"data_{key}": words for key, words in _DATA_FACTS.items()}
+_PROVENANCE["data_shared"] = "Also in train"
 _PROVENANCE |= {key: heading(key) for key in ("seed", "device", "precision", "versions", "command")}
 _METHODS = {
     "probe": "Probes saw frozen, standardised vectors; linear ones are L2-regularised, with C chosen on dev.",

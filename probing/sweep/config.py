@@ -280,4 +280,4 @@ def sampled(dataset: Dataset) -> Dataset:
         step = 1 + len(entries) * len(dataset.dictionaries) // QUICK_ENTRIES
         dictionaries[key] = [words for n, words in enumerate(entries) if words in right or n % step == 0]
     small = replace(dataset, train=train, dev=dev, test=test, dictionaries=dictionaries)
-    return replace(small, name=dataset.name + QUICK, split_method=how)
+    return replace(small, name=dataset.name + QUICK, split_method=how, shared={})

@@ -250,6 +250,7 @@ class Sweep:
             data_sizes={split: len(getattr(self.dataset, split)) for split in SPLITS},
             data_split=self.dataset.split_method,
             data_skipped=dict(self.dataset.skipped),
+            data_shared=dict(self.dataset.shared),
             seed=self.config.seed,
             device=self.source.device.type,
             precision=self.config.runtime.precision,

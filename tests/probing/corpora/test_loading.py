@@ -10,6 +10,7 @@ from baselines.errors import UserError
 from probing import train
 from probing.cli.flags import dataset_from
 from probing.corpora import load_dataset
+from probing.corpora.loading import load_corpus
 from probing.corpora.types import PENN_PUNCTUATION
 
 
@@ -72,10 +73,22 @@ def test_without_dev_a_tenth_of_train_is_held_out(write, numbered, tmp_path):
 
 
 def test_shared_sentences_are_reported(write, numbered, caplog):
-    load_dataset(
+    dataset = load_dataset(
         train=write(numbered(1, 2), "a"), dev=write(numbered(3), "b"), test=write(numbered(2, 4), "c")
     )
     assert caplog.messages == ["sentences shared between train and test: 1 of 2, such as '2 cats nap'"]
+    assert dataset.shared == {"test": 1}
+
+
+@pytest.mark.parametrize(
+    ("labels", "alike"),
+    [("Drug drug", True), ("drug drug.", True), ("ORG ＯＲＧ", True), ("C C# 1 -1 A+ A- . ?", False)],
+)
+def test_labels_that_seem_to_be_one_are_named(write, caplog, labels, alike):
+    rows = "".join(f"term {n},{label}\n" for n, label in enumerate(labels.split()))
+    corpus = load_corpus(write(f"phrase,label\n{rows}", "a.csv"))
+    assert [s.spans[0][2] for s in corpus.sentences] == labels.split()
+    assert [all(label in text for label in labels.split()) for text in caplog.messages] == [True] * alike
 
 
 def test_dataset_names(write, numbered, tmp_path, monkeypatch):

@@ -159,3 +159,13 @@ def test_the_closing_text_of_the_suite_has_each_score_of_the_first_models():
     best = next(line.split() for line in lines[3:] if line.startswith(f"{board.name[0]} "))
     assert best[1:3] == [f"{board['mean'][0]:.1f}", f"{board.constituents[0]:.1f}"]
     assert "headline.csv" not in all_frames(results)
+
+
+def test_the_answer_counts_once_what_was_skipped_and_what_test_shares_with_train():
+    def note(**facts):
+        records = probes({("bert", BERT): 85, ("mine", ""): 70})
+        return "".join(built(answer, [replace(r, provenance=r.provenance | facts) for r in records], Note))
+
+    text = note(data_skipped={"malformed": 4, "unreadable files": 2}, data_shared={"dev": 7, "test": 5})
+    assert re.findall(r"\d+", text) == ["4", "2", "5", "60"]
+    assert note(data_skipped={}, data_shared={}) == note()
