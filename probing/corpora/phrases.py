@@ -285,8 +285,9 @@ def _refuse_table(file: InputFile) -> None:
     is_table = file.is_table or 2 * sum("\t" in line for line in file.filled) > len(file.filled)
     if file.filled and (file.options.columns or (is_table and not file.options.format)):
         # A title may stand above the header.
-        headers = (list(filter(None, table.header)) for table in possible_tables(file)[0])
-        found = shorten(", ".join(map(shown, max(headers, key=len, default=[""]))), 300)
+        headers = [[shown(name) for name in table.header if name] for table in possible_tables(file)[0]]
+        header: list[str] = max(headers, key=len, default=["none"])
+        found = shorten(", ".join(header), 300)
         cause = f"no header has the column phrase, or text, start and end. Found: {found}"
         advice = "Name yours with --columns, as in phrase=Term, or take each line whole with --format text"
         raise Malformed(file.name, 1, f"{cause}. {advice}")
