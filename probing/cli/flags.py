@@ -135,7 +135,9 @@ def add_reading_flags(group: argparse._ArgumentGroup) -> None:
         "--skip-bad", action="store_true", help="leave out malformed rows and sentences, and count them"
     )
     group.add_argument("--function-tags", action="store_true", help="keep NP-SBJ apart from NP")
-    group.add_argument("--split-lemmas", action="store_true", help="read a leaf word-lemma as word (IcePaHC)")
+    group.add_argument(
+        "--split-lemmas", action="store_true", help="read a leaf word-lemma or word lemma as word"
+    )
     group.add_argument(
         "--label-column",
         type=int,
