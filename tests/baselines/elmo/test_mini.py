@@ -23,10 +23,18 @@ def test_it_is_in_the_package_and_small():
 
 
 def test_it_has_learned_parts_of_speech_from_context():
-    sentences = ["They will book a room .", "We can reserve a table .", "She read the book at home ."]
-    encoder = load("elmo", layer=1, pool="avg", model="mini", offline=True)
-    verb, other_verb, noun = encoder.encode([s.split() for s in sentences], [[(2, 3)], [(2, 3)], [(3, 4)]])
-    assert torch.cosine_similarity(verb, other_verb, 0) > torch.cosine_similarity(verb, noun, 0)
+    """A word counts if its use as a verb is nearer to a verb, and its use as a noun to a noun."""
+
+    def told_apart(word, encoder):
+        texts = f"They will {word} it .", f"She saw the {word} .", "We can reserve one .", "He has a table ."
+        vectors = encoder.encode([text.split() for text in texts], [[(2, 3)], [(3, 4)]] * 2)
+        uses, verb_and_noun = torch.nn.functional.normalize(vectors).split(2)
+        return (uses @ verb_and_noun.T).argmax(1).tolist() == [0, 1]
+
+    words = ["book", "plan", "watch", "report", "cook", "order", "change", "test", "paint", "visit"]
+    encoders = (load("elmo", layer=layer, pool="avg", model="mini", offline=True) for layer in (0, 1))
+    alone, in_context = (sum(told_apart(word, encoder) for word in words) for encoder in encoders)
+    assert alone == 0 and in_context >= 7
 
 
 def test_it_never_stands_in_for_the_papers_model():
