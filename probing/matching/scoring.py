@@ -80,8 +80,8 @@ def with_features(
     frequency = Counter(word for name in dictionary.plain for word in set(_WORD.findall(name)))
     highest_idf = 1 + math.log(1 + len(dictionary.names))
 
-    def spelling(name: str) -> _Spelling:
-        words = _WORD.findall(text := plain(name))
+    def spelling(name: str, text: str) -> _Spelling:
+        words = _WORD.findall(text)
         typed = [plain(word).replace(" ", "") for word in name.split() if not word.isalpha()]
         content = [word for word in words if word not in _FILLERS] or words
         numbers = {_number(*parts) for parts in re.findall(r"(\d{1,100})(\.\d+)?", text)}
@@ -99,10 +99,10 @@ def with_features(
             frozenset(filter(_CODE.fullmatch, (*words, *typed))),
         )
 
-    spelling_of_row = cache(lambda row: spelling(dictionary.names[row]))
+    spelling_of_row = cache(lambda row: spelling(dictionary.names[row], dictionary.plain[row]))
     for found in dictionary.search(names, count, by_cosine):
         rows = [
-            _spelling_features(spelling(name), list(map(spelling_of_row, rows)))
+            _spelling_features(spelling(name, plain(name)), list(map(spelling_of_row, rows)))
             for name, rows in zip(found.names, found.rows.tolist(), strict=True)
         ]
         features = {key: np.array([row[key] for row in rows], float) for key in rows[0]}
@@ -137,7 +137,8 @@ def _spelling_features(name: _Spelling, entries: list[_Spelling]) -> dict[str, A
     conflict = np.array([_conflict(name, entry) for entry in entries])
     other_label = np.array([_differ(name.labels, entry.labels) for entry in entries])
     same_code = np.array([_has_code_of(name, entry) or _has_code_of(entry, name) for entry in entries])
-    may_be_typo = ~(conflict | other_label) & [name.numbers == entry.numbers for entry in entries]
+    agrees = ~(conflict | other_label)
+    may_be_typo = agrees & [name.numbers == entry.numbers for entry in entries]
     return {
         "shared word": (rarity * in_entry**2).max(0),
         "missing word": missing,
@@ -149,7 +150,7 @@ def _spelling_features(name: _Spelling, entries: list[_Spelling]) -> dict[str, A
         "acronym": [max(_acronym(name, entry), _acronym(entry, name)) for entry in entries],
         "same numbers": [bool(name.numbers) and name.numbers == entry.numbers for entry in entries],
         # A code that many candidates have is a series', and says less.
-        "same code": (same_code & ~(conflict | other_label)) / max(1, same_code.sum()),
+        "same code": (same_code & agrees) / max(1, same_code.sum()),
         "conflict": conflict,
         "other label": other_label & ~conflict,
     }
