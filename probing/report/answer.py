@@ -90,7 +90,7 @@ def suite_scores(data: DatasetView) -> Blocks:
     if not any(map(data.ranked, data.asked.values())):
         yield _scores_figure(data, [c.answering for c in data.headlines.values() if data.ranked(c.answering)])
         entries = [entry for c in data.headlines.values() for entry in c.entries]
-        yield Note(joined(*dict.fromkeys(_data_limits(data)), *caveats(entries)))
+        yield Note(joined(*_data_limits(data), *caveats(entries)))
 
 
 def _scores_figure(data: DatasetView, scored: list[Comparison]) -> Figure | None:
@@ -173,7 +173,7 @@ def _points(data: DatasetView, comparison: Comparison) -> Iterator[Cells]:
 def _limits(data: DatasetView) -> Iterator[str]:
     if data.name.endswith(QUICK):
         yield TOO_SMALL
-    yield from dict.fromkeys(_data_limits(data))
+    yield from _data_limits(data)
     if ours := [e.name for c in data.asked.values() for e in data.ranked(c) if is_our_training(e.family)]:
         yield f"We trained {listing(ours)} ourselves, on a small budget: the weights are not the paper's."
     for comparison in data.asked.values():
@@ -191,15 +191,18 @@ def _limits(data: DatasetView) -> Iterator[str]:
     yield from inconsistencies(data)
 
 
-def _data_limits(data: DatasetView) -> Iterator[str]:
-    """For each record, sentences on what its data lacks, and on what its test split shares with train."""
+def _data_limits(data: DatasetView) -> list[str]:
+    """Sentences on what the records' data lacks, and on what its test split shares with train."""
+    notes = []
     for entry in data.done:
         facts = entry.record.provenance
         skipped = facts.get("data_skipped", {})
         if bad := [count(skipped[key], noun) for key, noun in _SKIPPED_AS_BAD.items() if key in skipped]:
-            yield f"The data was read without {listing(bad)}."
+            notes.append(f"The data was read without {listing(bad)}.")
         if not entry.row.folds and (shared := facts.get("data_shared", {}).get("test")):
-            yield f"Train also has {shared:,} of the {count(facts['data_sizes']['test'], 'test sentence')}."
+            sentences = count(facts["data_sizes"]["test"], "test sentence")
+            notes.append(f"Train also has {shared:,} of the {sentences}.")
+    return list(dict.fromkeys(notes))
 
 
 def _is_stricter(comparison: Comparison, ranked: list[Entry]) -> bool:
