@@ -305,7 +305,7 @@ def _official(name: str, root: Path, offline: bool) -> ElmoFiles:
             failures.append(error)
     remedy = (
         f"Put elmo_{name}_options.json and elmo_{name}_weights.hdf5 from {OFFICIAL_URL}/{name}/ "
-        f"in a folder, and pass --elmo DIR. Or pass --elmo {MINI} for ELMo-mini, which needs no download"
+        f"in a folder, and pass --elmo DIR. ELMo-mini (--elmo {MINI}) needs no download"
     )
     raise Unavailable(f"ELMo weights: {failures[0].reason}", remedy) from failures[0]
 

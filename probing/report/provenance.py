@@ -75,6 +75,8 @@ def methods(results: Results) -> str:
         about = joined(model, revision and f"revision {revision}", by=", ")
         ours = "the package's own checkpoint " * is_our_training(group[0].family)
         parts += [about and f"{listing(entry.name for entry in group)} used {ours}{about}."]
+    if any(is_our_training(group[0].family) for group in models.values()):
+        parts += ["The package's own checkpoints had a small budget, and are not the published models."]
     parts += ["Each encoder's layer and pooling were chosen on dev.", *_choices(results)]
     parts += [_METHODS.get(method, "") for method in dict.fromkeys(entry.row.method for entry in done)]
     if runs := [{"k": e.row.clusters, "seeds": len(e.seeds)} for e in done if e.row.assign == "kmeans"]:

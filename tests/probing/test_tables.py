@@ -85,6 +85,12 @@ def test_the_methods_name_every_version_revision_and_seed(command, out, tmp_path
     compile_latex(tmp_path, (out / "tables/methods.tex").read_text("utf-8"))
 
 
+@pytest.mark.parametrize(("model", "is_ours"), [("mini", True), ("my-elmo", False)])
+def test_the_methods_tell_our_checkpoints_from_the_published_models(model, is_ours):
+    record = probe(replace(probe_row(), encoder="elmo", model=model, subwords=""), 80)
+    assert ("not the published models" in methods(Results([record]))) == is_ours
+
+
 def test_the_methods_of_cross_validation_count_all_the_sentences():
     record = probe(probe_row(), 80)
     text = methods(Results([replace(record, row=replace(record.row, method="cv", folds=5))]))
