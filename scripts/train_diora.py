@@ -48,12 +48,12 @@ _APPENDIX_TEACHERS = " ".join(f"{{runs}}/appendix-c0-s{seed}/best.safetensors" f
 _LONGER_TEACHERS = " ".join(f"{{runs}}/{LONGER}-c{codes}/step-8000.safetensors" for codes in CODES)
 # The codebook on the paper's kind of word vectors. Runs of one seed start alike, and see the same batches.
 _BOOKS = {"c0": "--codes 0", "c70": "--codes 70", "c70-identity": "--codes 70 --no-code-projection"}
-_ON_ELMO = "--word-vectors elmo:mini --precision bfloat16"
 _MINI = {
-    f"mini-{recipe}-{book}-s{seed}": f"{command} {_ON_ELMO} {_BOOKS[book]} --seed {seed}"
+    f"mini-{recipe}-{book}-s{seed}": f"{command} --word-vectors elmo:mini {_BOOKS[book]} --seed {seed}"
     for recipe, command, seeds, books in (
-        ("fast", "train --text conll2000", range(5), _BOOKS),
+        ("fast", "train --text conll2000 --precision bfloat16", range(5), _BOOKS),
         ("appendix", _APPENDIX, SEEDS, ("c0", "c70")),
+        ("appendix-bfloat16", f"{_APPENDIX} --precision bfloat16", SEEDS, ("c0", "c70")),
     )
     for seed in seeds
     for book in books
