@@ -1,7 +1,8 @@
 """Time torch's two routes for a float32 product on this processor, and say which one `linear` takes.
 
 Run it from the repository's root: python -m benchmarks.matmul_speed
-OMP_NUM_THREADS sets the threads. Speeds are per second of processor time, so other load matters little.
+Speeds are per second of processor time, so other load matters little. It uses one thread, since the system
+counts the time of other threads too coarsely for a small product.
 """
 
 from __future__ import annotations
@@ -26,6 +27,7 @@ SHAPES = {
 
 
 def main() -> None:
+    torch.set_num_threads(1)
     capability, route = torch.backends.cpu.get_cpu_capability(), "oneDNN" if prefers_onednn() else "torch"
     print(f"{capability}: `linear` takes {route}'s route. GFLOPS of one core:")
     print(f"{'':28}{'torch':>8}{'oneDNN':>8}{'ratio':>8}")
