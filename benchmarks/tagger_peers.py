@@ -21,7 +21,7 @@ def bio_tags(words, spans):
     return tags
 
 
-def fine_tuned_bert(train, bfloat16):
+def fine_tuned_bert(train):
     import torch
     from seqeval.metrics.sequence_labeling import get_entities
     from transformers import AutoModelForTokenClassification, AutoTokenizer, get_linear_schedule_with_warmup
@@ -53,9 +53,7 @@ def fine_tuned_bert(train, bfloat16):
             labels = torch.full_like(batch.input_ids, -100)
             for row, n in enumerate(numbers):
                 labels[row, firsts[row]] = torch.tensor(list(map(names.index, tags[n])))
-            with torch.autocast("cpu", torch.bfloat16, enabled=bfloat16):
-                loss = model(**batch, labels=labels).loss
-            loss.backward()
+            model(**batch, labels=labels).loss.backward()
             torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
             optimiser.step()
             schedule.step()
@@ -105,11 +103,8 @@ if __name__ == "__main__":
     job = json.load(sys.stdin)
     random.seed(0)
     began = time.process_time()
-    tagger = (
-        spacy_ner(job["train"], job["vectors"])
-        if job["peer"] == "spacy"
-        else fine_tuned_bert(job["train"], job["peer"] == "bert-bfloat16")
-    )
+    train = job["train"]
+    tagger = spacy_ner(train, job["vectors"]) if job["peer"] == "spacy" else fine_tuned_bert(train)
     fitted = time.process_time()
     predicted = tagger(job["test"])
     json.dump(

@@ -36,7 +36,7 @@ TIMED_SENTENCES = 200
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folders", nargs="+", type=Path, metavar="DIR")
-    parser.add_argument("--only", nargs="+", choices=[*SYSTEMS, "bert-bfloat16"], default=SYSTEMS)
+    parser.add_argument("--only", nargs="+", choices=SYSTEMS, default=SYSTEMS)
     parser.add_argument("--spacy", default=sys.executable, metavar="PYTHON", help="one that has spaCy")
     parser.add_argument("--vectors", default="en_core_web_md", help="spaCy's (default: %(default)s)")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="store each run here, and reuse those found")
